@@ -17,6 +17,7 @@ from ..data.gcta import Grm
 from ..data.genotypes import Genotypes, centred_table
 from ..data.tables import align
 from ..errors import InputError
+from .groups import group_codes
 from .relationship import Relationships
 
 T = TypeVar("T")
@@ -91,6 +92,7 @@ class Cohort:
     n_pcs: int = 0
     solver: str = "auto"
     seed: int = 1
+    group_labels: Any = None  # as `group_codes` takes them
     _shared: dict[Hashable, Any] = field(default_factory=dict)
 
     @property
@@ -107,6 +109,11 @@ class Cohort:
         if key not in self._shared:
             self._shared[key] = compute()
         return self._shared[key]
+
+    @cached_property
+    def groups(self) -> np.ndarray | None:
+        """A number per sample. No fold, outer or inner, should divide the samples that share one."""
+        return group_codes(self.group_labels, self.samples)
 
     @cached_property
     def relationships(self) -> Relationships:
@@ -143,7 +150,7 @@ class Cohort:
         """The same cohort with another number of PCs among its fixed effects."""
 
         def build() -> Cohort:
-            other = Cohort(self.data, self.covariates, self.weights, count, self.solver, self.seed)
+            other = Cohort(self.data, self.covariates, self.weights, count, self.solver, self.seed, self.group_labels)
             other.relationships, other.frequencies = self.relationships, self.frequencies
             return other
 

@@ -21,6 +21,7 @@ from ..kernels.precision import float64
 from ..kernels.proximal import MAX_ITERATIONS, Problems, descend
 from ..runtime import log, progress, require_memory
 from .cohort import Cohort, Task
+from .groups import deal
 from .logistic import fit_logistic
 
 MIXINGS = (0.1, 0.5, 1.0)
@@ -194,8 +195,14 @@ def elastic_net_path(
     return _Solver(cohort, task).path(penalties, l1_ratio, tolerance)
 
 
-def _inner_folds(task: Task) -> np.ndarray:
+def _inner_folds(task: Task, groups: np.ndarray | None) -> np.ndarray:
     """A fold per training sample, dealt so that each fold spans the trait; -1 for the others."""
+    if groups is not None:
+        # With fewer groups than folds, the spare folds are empty and add nothing to the loss.
+        folds = deal(task, np.full(INNER_FOLDS, 1 / INNER_FOLDS), groups, task.seed)
+        if all(len(np.unique(task.y[task.train & (folds != fold)])) > 1 for fold in range(INNER_FOLDS)):
+            return folds
+        log.warning(f"{task.trait} varies in too few groups, so the elastic net is tuned on folds that divide them")
     shuffled = np.random.default_rng(task.seed).permutation(np.flatnonzero(task.train))
     if task.binary:
         shuffled = shuffled[np.argsort(task.y[shuffled], kind="stable")]
@@ -214,7 +221,7 @@ def _has_turned(losses: np.ndarray, weights: np.ndarray) -> bool:
 
 def _validate(solver: _Solver, grid: np.ndarray, mixings: np.ndarray, stop_early: bool) -> np.ndarray:
     """Cross-validated loss at each penalty of `grid` (steps, mixings); infinite where the path had stopped."""
-    folds = _inner_folds(solver.task)
+    folds = _inner_folds(solver.task, solver.cohort.groups)
     weights = solver.weights[:, None] * (folds[:, None] != np.arange(INNER_FOLDS))
     weights = np.tile(weights / weights.sum(axis=0), len(mixings))
     own_column = folds.clip(0) + INNER_FOLDS * np.arange(len(mixings))[:, None]

@@ -71,7 +71,7 @@ def check_task(cohort: Cohort, task: Task) -> None:
         raise InputError(f"The covariates determine trait {task.trait!r} exactly. Leave it out of --covar-name.")
 
 
-def prepare_study(genotypes: Any, phenotypes: Any, options: StudyOptions) -> Study:
+def prepare_study(genotypes: Any, phenotypes: Any, options: StudyOptions, groups: Any = None) -> Study:
     """Join everything to the samples and check it, before any heavy work."""
     if unknown := set(options) - set(StudyOptions.__annotations__):
         raise TypeError(f"Unknown options: {some(unknown)}")
@@ -88,7 +88,7 @@ def prepare_study(genotypes: Any, phenotypes: Any, options: StudyOptions) -> Stu
                 f"Weights must be numbers of at least 0, but {some(samples['IID'][bad], 1)} has {given[bad].iloc[0]}."
             )
     usable = covariates.notna().all(axis=1).to_numpy() & (weights > 0)
-    cohort = Cohort(data, covariates, np.where(weights > 0, weights, 1), pcs, solver, seed)
+    cohort = Cohort(data, covariates, np.where(weights > 0, weights, 1), pcs, solver, seed, groups)
     table = align(phenotypes, samples, "trait")
     if not len(table.columns):
         raise InputError("The phenotypes have no column left to use as a trait. Name one with --pheno-name.")

@@ -5,13 +5,14 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task
+from ..analysis.groups import label_codes
 from ..analysis.study import Study, StudyOptions, check_task, prepare_study, report_aliased
 from ..errors import InputError, require_between
 from ..models.baseline import CovariatesOnly
 from ..runtime import log
 from .ceiling import ceiling, estimate_b, heritabilities
 from .comparison import smallest_sufficient
-from .folds import HOLDOUT, FoldPlan, Split, group_codes, label_codes
+from .folds import HOLDOUT, FoldPlan, Split
 from .nested import nested_outcomes
 from .outcomes import Outcomes, run_grid
 from .recipes import Grid, Recipe, as_numbers
@@ -153,14 +154,14 @@ def cross_validate(
     require_between("--margin", margin, 0, 1)
     require_between("--inner-folds", inner_folds, 2)
     given_b = as_numbers(ceiling_b, "--ceiling-b", 0, 1)
-    study = prepare_study(genotypes, phenotypes, options)
+    study = prepare_study(genotypes, phenotypes, options, groups)
     cohort = study.cohort
     grid = Grid.build(models, select, sizes, cohort.geno.n_snps, p_thresholds, ancestry, leak_audit, study.seed)
     grid.min_cluster_size = min_cluster_size
     if nested and not grid.selectors:
         raise InputError("--nested chooses among selectors and sizes. Name them with --select and --sizes.")
     assigned = int(folds) if isinstance(folds, int | np.integer) else label_codes(folds, cohort.samples, "folds")
-    plan = FoldPlan(assigned, repeats, group_codes(groups, cohort.samples), holdout, study.seed)
+    plan = FoldPlan(assigned, repeats, cohort.groups, holdout, study.seed)
     if not isinstance(assigned, int) and (unassigned := np.sum(assigned[0] < 0)):
         log.info(f"{unassigned:,} samples are in no fold, so they are always in training")
     splits = plan_splits(study, plan, grid)
@@ -169,7 +170,7 @@ def cross_validate(
     leaky = {task.trait: task for task in study.tasks} if leak_audit else None
     outcomes = run_grid(cohort, grid, splits, second, leaky)
     if nested:
-        outcomes |= nested_outcomes(cohort, grid, splits, outcomes, inner_folds, plan.groups)
+        outcomes |= nested_outcomes(cohort, grid, splits, outcomes, inner_folds)
     scores = collect_scores(study, plan, splits, outcomes, second)
     settings = {
         "samples": cohort.geno.n_samples,

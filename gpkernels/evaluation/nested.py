@@ -32,13 +32,13 @@ class InnerRun:
         return max(usable, key=self.accuracy)
 
 
-def run_inner(cohort: Cohort, grid: Grid, tasks: list[Task], folds: int, groups: np.ndarray | None) -> list[InnerRun]:
+def run_inner(cohort: Cohort, grid: Grid, tasks: list[Task], folds: int) -> list[InnerRun]:
     """All tasks' inner folds run as one batch. A task holds no outer test phenotypes, so its choice cannot leak."""
     inner = grid.only(recipe for recipe in grid.recipes if not recipe.leaked and recipe.replicate == 1)
     owned = [
         (k, split)
         for k, task in enumerate(tasks)
-        for split in FoldPlan(folds, groups=groups, seed=derive_seed(task.seed, NESTED)).splits(task)
+        for split in FoldPlan(folds, groups=cohort.groups, seed=derive_seed(task.seed, NESTED)).splits(task)
     ]
     outcomes = run_grid(cohort, inner, [split for _, split in owned], label="Inner cross-validation")
     runs = [InnerRun(task, {}) for task in tasks]
@@ -48,12 +48,10 @@ def run_inner(cohort: Cohort, grid: Grid, tasks: list[Task], folds: int, groups:
     return runs
 
 
-def nested_outcomes(
-    cohort: Cohort, grid: Grid, splits: list[Split], outcomes: Outcomes, folds: int, groups: np.ndarray | None
-) -> Outcomes:
+def nested_outcomes(cohort: Cohort, grid: Grid, splits: list[Split], outcomes: Outcomes, folds: int) -> Outcomes:
     """For each model and split, the outcome of the recipe that its inner folds prefer."""
     result = {}
-    for i, run in enumerate(run_inner(cohort, grid, [split.task for split in splits], folds, groups)):
+    for i, run in enumerate(run_inner(cohort, grid, [split.task for split in splits], folds)):
         filled = [recipe for recipe in grid.recipes if (recipe, i) in outcomes]
         for model, ancestry in dict.fromkeys((recipe.model, recipe.ancestry) for recipe in filled):
             choice = run.best([r for r in filled if (r.model, r.ancestry) == (model, ancestry)])

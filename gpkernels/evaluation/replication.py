@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.cohort import Cohort
+from ..analysis.groups import group_codes
 from ..analysis.study import Study
 from ..data.genotypes import Genotypes
 from ..data.matching import MIN_OVERLAP, match_variants
@@ -15,7 +16,7 @@ from ..data.traits import code_trait
 from ..errors import InputError, some
 from ..models.fitted import report_covariates
 from ..runtime import log
-from .folds import MIN_TEST_SAMPLES, group_codes
+from .folds import MIN_TEST_SAMPLES
 
 
 @dataclass

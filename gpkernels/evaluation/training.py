@@ -15,7 +15,6 @@ from ..models.fitted import FittedModel
 from ..models.rescaled import rescale, snp_part
 from ..runtime import log
 from .ceiling import heritabilities
-from .folds import group_codes
 from .nested import InnerRun, run_inner
 from .recipes import ALL, Grid, Recipe
 
@@ -64,8 +63,8 @@ def fit(
     rescaled by its inner slope and has no reliabilities. After any selection, h2 comes from all SNPs.
     """
     if select is None and sizes is None and p_thresholds is None and ancestry is None:
-        return Grid.build(model, None, None, 0).single_model().fit(genotypes, phenotypes, **options)
-    study = prepare_study(genotypes, phenotypes, options)
+        return Grid.build(model, None, None, 0).single_model().fit(genotypes, phenotypes, groups=groups, **options)
+    study = prepare_study(genotypes, phenotypes, options, groups)
     cohort = study.cohort
     grid = Grid.build(model, select, sizes, cohort.geno.n_snps, p_thresholds, ancestry, seed=study.seed)
     method, grid.min_cluster_size = grid.single_model(), min_cluster_size
@@ -76,7 +75,7 @@ def fit(
     supervised = {name for name, selector in grid.selectors.items() if selector.supervised}
     runs = []
     if len(recipes) > 1 or supervised:
-        runs = run_inner(cohort, grid, study.tasks, inner_folds, group_codes(groups, cohort.samples))
+        runs = run_inner(cohort, grid, study.tasks, inner_folds)
 
     fits = {}
     for k, task in enumerate(study.tasks):

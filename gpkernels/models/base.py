@@ -129,15 +129,18 @@ class Model(ABC):
         if not self.takes_weights and np.ptp(cohort.weights[task.train]):
             raise InputError(f"Model {self.name} has no use for --weights.")
 
-    def fit(self, genotypes: Any, phenotypes: Any, **options: Unpack[StudyOptions]) -> FittedModel:
+    def fit(
+        self, genotypes: Any, phenotypes: Any, *, groups: Any = None, **options: Unpack[StudyOptions]
+    ) -> FittedModel:
         """Train on every phenotyped sample.
 
         `genotypes` is a `Genotypes` or a samples by SNPs matrix. `phenotypes` is a Series or DataFrame
-        indexed by ID, or an array in sample order. See `StudyOptions` for the rest.
+        indexed by ID, or an array in sample order. `groups` is "family" or a label per sample, kept together
+        in the folds that tune an elastic net. See `StudyOptions` for the rest.
         """
         from .fitted import FittedModel
 
-        study = prepare_study(genotypes, phenotypes, options)
+        study = prepare_study(genotypes, phenotypes, options, groups)
         study.check(self.check)
         fits = dict(self.fit_tasks(study.cohort, study.tasks, Need.EVERYTHING))
         return FittedModel.assemble(self, study, {task.trait: fits[i] for i, task in enumerate(study.tasks)})

@@ -5,8 +5,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gpkernels.analysis.cohort import Task
+from gpkernels.analysis.groups import group_codes, label_codes
 from gpkernels.errors import InputError
-from gpkernels.evaluation.folds import HOLDOUT, FoldPlan, group_codes, label_codes
+from gpkernels.evaluation.folds import HOLDOUT, FoldPlan
 
 SEEDS = st.integers(0, 2**16)
 

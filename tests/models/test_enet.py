@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,6 +9,7 @@ from scipy.special import expit
 from sklearn import linear_model
 
 import gpkernels as gpk
+from gpkernels.analysis import elastic_net
 from gpkernels.analysis.cohort import Cohort, Task
 from gpkernels.analysis.elastic_net import elastic_net_path
 from gpkernels.errors import InputError
@@ -95,6 +98,44 @@ def test_tuning_shrinks_noise_away(data):
     noise = pd.DataFrame(np.random.default_rng(1).normal(size=(N, 7)), columns=list("abcdefg"))
     fitted = ElasticNet().fit(data[0], noise.rename(index=str)).fitted
     assert fitted.groupby("trait")["genetic_value"].std().median() < 0.1
+
+
+@pytest.fixture(scope="module")
+def twins(data):
+    """Sets of identical samples with a trait of pure noise, which only a sample's own twins predict."""
+    family = np.arange(N) // 7
+    return data[0].to_numpy()[family], np.random.default_rng(2).normal(size=N)[family], family
+
+
+def test_tuning_on_whole_groups_does_not_reward_memorising_relatives(twins):
+    calls, y, family = twins
+    plain, grouped = (gpk.fit(calls, y, model="enet", groups=groups).fitted for groups in (None, family))
+    assert grouped["genetic_value"].std() < 0.5 * y.std() < 0.9 * y.std() < plain["genetic_value"].std()
+
+
+@pytest.mark.parametrize(
+    "job",
+    [
+        partial(gpk.cross_validate, models=ElasticNet(penalty=0.5), folds=2, ancestry="adjust"),
+        partial(gpk.fit, select=ElasticNetSelector(penalty=0.5), sizes=5, inner_folds=2),
+    ],
+    ids=["model", "selector"],
+)
+def test_groups_reach_every_inner_fold(twins, monkeypatch, job):
+    calls, y, family = twins
+    drawn, draw = [], elastic_net._inner_folds
+    monkeypatch.setattr(elastic_net, "_inner_folds", lambda *given: drawn.append(draw(*given)) or drawn[-1])
+    job(calls, y, groups=family)
+    assert drawn and all(pd.Series(folds).groupby(family).nunique().max() == 1 for folds in drawn)
+
+
+@pytest.mark.parametrize(("count", "binary", "divided"), [(3, False, False), (1, False, True), (10, True, True)])
+def test_groups_are_divided_only_if_a_fold_would_leave_nothing_to_learn(data, caplog, count, binary, divided):
+    geno, _, _, y = data
+    groups = np.arange(N) % count
+    model = ElasticNet(l1_ratio=1).fit(geno, (groups == 0) * 1.0 if binary else y, groups=groups)
+    assert ("folds that divide them" in caplog.text) == divided
+    assert binary or model.effects["BETA"].iloc[CAUSAL].all()
 
 
 def test_selector_keeps_the_nonzero_and_fills_sizes_from_the_candidates(data):

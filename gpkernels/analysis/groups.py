@@ -1,0 +1,61 @@
+"""Labels of samples, such as families, and dealing samples into parts that keep each group whole."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from ..data.tables import align
+from ..data.traits import label
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from .cohort import Task
+
+
+def label_codes(labels: Any, samples: pd.DataFrame, what: str) -> tuple[np.ndarray, list[str]]:
+    """Each sample's label as a number, or -1, and the labels in natural order."""
+    text = align(labels, samples, what).iloc[:, 0].astype(object).map(label, na_action="ignore")
+    names = sorted(text.dropna().unique(), key=lambda name: (len(name), name))
+    return pd.Index(names).get_indexer(text), names
+
+
+def group_codes(groups: Any, samples: pd.DataFrame) -> np.ndarray | None:
+    """`groups` is "family", for the FID, or a label per sample. A sample without one is its own group."""
+    if groups is None:
+        return None
+    if isinstance(groups, str):
+        if groups.lower() not in ("family", "fid"):
+            raise InputError(f"Groups must be 'family' or a label per sample; got {groups!r}.")
+        groups = samples["FID"].mask(samples["FID"] == "0").to_numpy(object)
+    codes, names = label_codes(groups, samples, "groups")
+    if np.bincount(codes + 1)[1:].max(initial=0) < 2:
+        raise InputError("No two samples share a family or group, so --groups would keep nothing together.")
+    return np.where(codes < 0, len(names) + np.arange(len(codes)), codes)
+
+
+def deal(task: Task, shares: np.ndarray, groups: np.ndarray | None, seed: int) -> np.ndarray:
+    """Each training sample's part, or -1. Parts get their share of the samples, and of each class."""
+    members = np.flatnonzero(task.train)
+    classes = task.y[members].astype(int) if task.binary else np.zeros(len(members), int)
+    rng = np.random.default_rng(seed)
+    parts = np.full(len(task.y), -1)
+    if groups is None:
+        order = np.lexsort((rng.random(len(task.y))[members], classes))
+        # Each part's turns are evenly spaced, so any run of the sorted samples is divided fairly.
+        turns = (np.arange(len(members)) + 0.5) / shares[:, None]
+        parts[members[order]] = np.argsort(turns.ravel(), kind="stable")[: len(members)] // len(members)
+        return parts
+    _, group = np.unique(groups[members], return_inverse=True)
+    sizes = np.zeros((group.max() + 1, classes.max() + 1))
+    np.add.at(sizes, (group, classes), 1)
+    order = np.lexsort((rng.random(len(sizes)), -sizes.sum(axis=1)))
+    sizes /= np.maximum(sizes.sum(axis=0), 1)
+    filled, part_of_group = np.zeros((len(shares), sizes.shape[1])), np.empty(len(sizes), int)
+    for g in order:
+        part_of_group[g] = emptiest = np.argmin((filled + sizes[g] / 2) @ sizes[g] / shares)
+        filled[emptiest] += sizes[g]
+    parts[members] = part_of_group[group]
+    return parts
