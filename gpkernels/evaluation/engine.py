@@ -6,7 +6,7 @@ import numpy as np
 
 from ..analysis.cohort import Cohort, Task
 from ..analysis.groups import label_codes
-from ..analysis.study import Study, StudyOptions, check_task, prepare_study, report_aliased
+from ..analysis.study import Study, StudyOptions, prepare_study, report_aliased
 from ..errors import InputError, require_between
 from ..models.baseline import CovariatesOnly
 from ..runtime import log
@@ -26,12 +26,7 @@ def plan_splits(study: Study, plan: FoldPlan, grid: Grid) -> list[Split]:
     splits: list[Split] = []
 
     def add_trait(cohort: Cohort, task: Task) -> None:
-        own = plan.splits(task)
-        for split in own:
-            try:
-                check_task(cohort, split.task)
-            except InputError as error:
-                raise InputError(f"Without fold {split.fold}: {error}") from None
+        own = plan.checked_splits(cohort, task)
         grid.check(cohort, min((split.task for split in own), key=lambda task: task.train.sum()))
         splits.extend(own)
 
@@ -52,17 +47,13 @@ def collect_scores(
     groups = np.arange(len(ids)) if plan.groups is None else plan.groups
     shares: dict[str, list[float]] = {}
     for split in splits:
-        if split.fold != HOLDOUT:
+        if not split.final:
             shares.setdefault(split.task.trait, []).append(len(split.test) / split.task.train.sum())
 
     collected: dict[tuple, Scores] = {}
     for (recipe, i), outcome in outcomes.items():
         split = splits[i]
-        name, binary, final = (
-            split.task.trait,
-            split.task.binary,
-            bool(plan.holdout) and split.fold == HOLDOUT,
-        )
+        name, binary, final = split.task.trait, split.task.binary, split.final
         observed = study.traits[name].values[split.test]
         tests = [(HOLDOUT if final else CV, ids, groups, split.test, outcome.test, observed)]
         if replication is not None and outcome.replication is not None and not final:

@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..analysis.cohort import Task, derive_seed
+from ..analysis.cohort import Cohort, Task, derive_seed
 from ..analysis.groups import deal
+from ..analysis.study import check_task
 from ..errors import InputError, require_between
 
 HOLDOUT = "holdout"
@@ -18,6 +19,7 @@ class Split:
     test: np.ndarray  # positions in the cohort
     repeat: int
     fold: str
+    final: bool = False  # the test of --holdout; a given fold may bear the same name
 
 
 @dataclass
@@ -42,7 +44,7 @@ class FoldPlan:
             shares = np.array([self.holdout, 1 - self.holdout])
             held = deal(task, shares, self.groups, derive_seed(self.seed, HOLDOUT)) == 0
             task = task.without(held, HOLDOUT)
-            final = [Split(task, np.flatnonzero(held), 1, HOLDOUT)]
+            final = [Split(task, np.flatnonzero(held), 1, HOLDOUT, final=True)]
         splits = []
         for repeat in range(1, self.repeats + 1):
             codes, names = self._assign(task, repeat)
@@ -52,6 +54,16 @@ class FoldPlan:
         if not any(len(split.test) >= MIN_TEST_SAMPLES for split in splits):
             raise InputError(f"No fold holds {MIN_TEST_SAMPLES} samples with trait {task.trait!r}. Use fewer folds.")
         return splits + final
+
+    def checked_splits(self, cohort: Cohort, task: Task) -> list[Split]:
+        """`splits`, unless one of them leaves a training set that no method could learn from."""
+        splits = self.splits(task)
+        for split in splits:
+            try:
+                check_task(cohort, split.task)
+            except InputError as error:
+                raise InputError(f"Without fold {split.fold}: {error}") from None
+        return splits
 
     def _assign(self, task: Task, repeat: int) -> tuple[np.ndarray, list[str]]:
         if not isinstance(self.folds, int):

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task, derive_seed
-from ..errors import InputError
+from ..errors import InputError, require_between
 from .folds import FoldPlan, Split
 from .metrics import measure, primary_metric
 from .outcomes import Outcome, Outcomes, run_grid
@@ -32,14 +32,19 @@ class InnerRun:
         return max(usable, key=self.accuracy)
 
 
+def _inner_splits(cohort: Cohort, task: Task, folds: int) -> list[Split]:
+    require_between("--inner-folds", folds, 2)
+    plan = FoldPlan(int(folds), groups=cohort.groups, seed=derive_seed(task.seed, NESTED))
+    try:
+        return plan.checked_splits(cohort, task)
+    except InputError as error:
+        raise InputError(f"Inner cross-validation (--inner-folds {folds}) cannot run. {error}") from None
+
+
 def run_inner(cohort: Cohort, grid: Grid, tasks: list[Task], folds: int) -> list[InnerRun]:
     """All tasks' inner folds run as one batch. A task holds no outer test phenotypes, so its choice cannot leak."""
     inner = grid.only(recipe for recipe in grid.recipes if not recipe.leaked and recipe.replicate == 1)
-    owned = [
-        (k, split)
-        for k, task in enumerate(tasks)
-        for split in FoldPlan(folds, groups=cohort.groups, seed=derive_seed(task.seed, NESTED)).splits(task)
-    ]
+    owned = [(k, split) for k, task in enumerate(tasks) for split in _inner_splits(cohort, task, folds)]
     outcomes = run_grid(cohort, inner, [split for _, split in owned], label="Inner cross-validation")
     runs = [InnerRun(task, {}) for task in tasks]
     for (recipe, i), outcome in outcomes.items():

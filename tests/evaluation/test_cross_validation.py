@@ -57,6 +57,23 @@ def test_covariates_and_snps_that_are_constant_within_a_fold(small, caplog):
     assert np.isfinite(result.metrics["value"]).all() and len(result.predictions) == 203
 
 
+def test_a_given_fold_may_be_called_holdout(small):
+    def summary(name):
+        return gpk.cross_validate(small.genotypes, small.phenotypes, folds=np.where(FOLDS == 0, name, None)).summary
+
+    pd.testing.assert_frame_equal(summary("holdout"), summary("test"))
+
+
+@pytest.mark.parametrize(
+    ("inner_folds", "message"),
+    [(1, "--inner-folds must be"), (6, "--inner-folds 6.*at most 5 folds"), (np.int64(3), "Without fold.*not vary")],
+)
+def test_impossible_inner_folds_are_refused(small, inner_folds, message):
+    cases_in_one_group = (FOLDS == 0) * 1
+    with pytest.raises(gpk.InputError, match=message):
+        gpk.fit(small.genotypes, cases_in_one_group, select="pvalue", sizes=5, groups=FOLDS, inner_folds=inner_folds)
+
+
 def test_nothing_compiles_per_fold(small, caplog):
     jax.clear_caches()
     with jax.log_compiles():
