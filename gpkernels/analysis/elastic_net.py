@@ -7,7 +7,6 @@ quantitative trait, or 1. Only a working set of SNPs is ever decoded. One pass o
 conditions of all the others, for a whole batch of folds, mixings or penalties at once.
 """
 
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import jax
@@ -21,16 +20,11 @@ from ..kernels.precision import float64
 from ..kernels.proximal import MAX_ITERATIONS, Problems, descend
 from ..runtime import log, progress, require_memory
 from .cohort import Cohort, Task
-from .groups import deal
+from .features import inverse_root
 from .logistic import fit_logistic
 
-MIXINGS = (0.1, 0.5, 1.0)
-INNER_FOLDS = 5
 TOLERANCE = 1e-3  # of the optimality conditions, as a share of the L1 penalty
-_BATCH = 16  # problems solved together
-_SEARCH_TOLERANCE = 1e-2
-_SEARCH_GRID = np.geomspace(1, 0.01, 30)  # shares of the smallest penalty that keeps every SNP out
-_PATIENCE = 4
+BATCH = 16  # problems solved together
 _MAX_ROUNDS = 100
 
 
@@ -46,15 +40,14 @@ class Path(NamedTuple):
     converged: bool
 
 
-class _Solver:
+class Solver:
     """The solutions of a batch of problems on one task. Each `solve` starts from the last."""
 
     def __init__(self, cohort: Cohort, task: Task) -> None:
         self.cohort, self.task = cohort, task
         self.snps = np.arange(cohort.geno.n_snps) if task.snps is None else np.sort(task.snps)
-        variances = cohort.geno.variances[self.snps]
         self.geno = cohort.geno if task.snps is None else cohort.geno.subset(snps=self.snps)
-        self.scale = np.divide(1, np.sqrt(variances), out=np.zeros_like(variances), where=variances > 0)
+        self.scale = inverse_root(cohort.geno.variances[self.snps])
         self.table = centred_table(cohort.frequencies[self.snps], self.scale).astype(np.float32)
 
         self.y = np.nan_to_num(task.y)
@@ -72,16 +65,16 @@ class _Solver:
 
     def restart(self) -> None:
         """Go back to the model without SNPs."""
-        self.working, self.effects = np.empty(0, int), np.empty((0, _BATCH))
-        self.fixed = np.tile(self.null[:, None], _BATCH)
+        self.working, self.effects = np.empty(0, int), np.empty((0, BATCH))
+        self.fixed = np.tile(self.null[:, None], BATCH)
         self.eta = self.basis @ self.fixed
-        self.l1, self.step = np.full(_BATCH, np.inf), np.ones(_BATCH)
+        self.l1, self.step = np.full(BATCH, np.inf), np.ones(BATCH)
         self.converged = True
         self._decoded: jax.Array | None = None
 
     def continue_from(self, column: int) -> None:
         """Start every problem from the solution of one."""
-        same = np.full(_BATCH, column)
+        same = np.full(BATCH, column)
         self.effects, self.fixed, self.l1 = self.effects[:, same], self.fixed[:, same], self.l1[same]
         self.gradient = self.gradient[:, [column]]
 
@@ -112,7 +105,7 @@ class _Solver:
             return
         advice = "Raise --penalty or --l1-ratio, or use fewer SNPs with --select."
         require_memory(12 * rows * len(self.y), f"An elastic net with {count:,} SNPs in play", advice)
-        effects = np.zeros((count, _BATCH))
+        effects = np.zeros((count, BATCH))
         effects[np.searchsorted(working, active)] = self.effects[used]
         x = np.zeros((rows, len(self.y)), np.float32)
         x[:n_fixed] = self.basis.T
@@ -131,7 +124,7 @@ class _Solver:
 
     def solve(self, weights: np.ndarray, penalties: np.ndarray, l1_ratios: np.ndarray, tolerance: float) -> None:
         """`weights` has a column per problem. Copies of the last problem fill the batch."""
-        batch = np.minimum(np.arange(_BATCH), len(penalties) - 1)
+        batch = np.minimum(np.arange(BATCH), len(penalties) - 1)
         weights = weights[:, batch]
         l1, l2 = (penalties * l1_ratios)[batch], (penalties * (1 - l1_ratios) / self.spread)[batch]
         problems = Problems(self.y, self.task.binary, weights, l1, l2)  # type: ignore[arg-type]
@@ -158,11 +151,11 @@ class _Solver:
     def path(self, penalties: np.ndarray, l1_ratio: float, tolerance: float) -> Path:
         self.restart()
         self.gradient = self.null_gradient
-        weights = np.tile(self.weights[:, None], _BATCH)
+        weights = np.tile(self.weights[:, None], BATCH)
         blocks, fixed = [], []
         with progress("Elastic-net path", len(penalties)) as advance:
-            for start in range(0, len(penalties), _BATCH):
-                some = penalties[start : start + _BATCH]
+            for start in range(0, len(penalties), BATCH):
+                some = penalties[start : start + BATCH]
                 self.solve(weights, some, np.full(len(some), l1_ratio), tolerance)
                 used = self.effects.any(axis=1)
                 blocks.append((start, self.working[used], self.effects[used, : len(some)]))
@@ -174,13 +167,13 @@ class _Solver:
         entered = np.unique(np.concatenate([snps for _, snps, _ in blocks]))
         effects = np.zeros((len(entered), len(penalties)))
         for start, snps, values in blocks:
-            effects[np.searchsorted(entered, snps), start : start + _BATCH] = values * self.scale[snps, None]
+            effects[np.searchsorted(entered, snps), start : start + BATCH] = values * self.scale[snps, None]
         pull = np.zeros(self.cohort.geno.n_snps)
         pull[self.snps] = self._pull(self.l1[:1])
         return Path(penalties, l1_ratio, self.snps[entered], effects, np.hstack(fixed), pull, self.converged)
 
 
-def _check(penalty: float | None, l1_ratio: float | None) -> None:
+def check_settings(penalty: float | None, l1_ratio: float | None) -> None:
     require_between("--l1-ratio", l1_ratio, 0.001, 1)
     if penalty is not None and not 0 < penalty < np.inf:
         raise InputError(f"--penalty must be above 0; got {penalty:g}. Leave it out to have it chosen.")
@@ -191,79 +184,5 @@ def elastic_net_path(
 ) -> Path:
     """Solutions at the given penalties (glmnet's lambda, quickest when falling) and mixing (its alpha)."""
     penalties = np.array(penalties, float, ndmin=1)
-    _check(penalties.min(), l1_ratio)
-    return _Solver(cohort, task).path(penalties, l1_ratio, tolerance)
-
-
-def _inner_folds(task: Task, groups: np.ndarray | None) -> np.ndarray:
-    """A fold per training sample, dealt so that each fold spans the trait; -1 for the others."""
-    if groups is not None:
-        # With fewer groups than folds, the spare folds are empty and add nothing to the loss.
-        folds = deal(task, np.full(INNER_FOLDS, 1 / INNER_FOLDS), groups, task.seed)
-        if all(len(np.unique(task.y[task.train & (folds != fold)])) > 1 for fold in range(INNER_FOLDS)):
-            return folds
-        log.warning(f"{task.trait} varies in too few groups, so the elastic net is tuned on folds that divide them")
-    shuffled = np.random.default_rng(task.seed).permutation(np.flatnonzero(task.train))
-    if task.binary:
-        shuffled = shuffled[np.argsort(task.y[shuffled], kind="stable")]
-    folds = np.full(len(task.y), -1)
-    folds[shuffled] = np.arange(len(shuffled)) % INNER_FOLDS
-    return folds
-
-
-def _has_turned(losses: np.ndarray, weights: np.ndarray) -> bool:
-    """Whether validation losses (penalties so far, samples) are clearly past their minimum."""
-    best = np.argmin(losses @ weights)
-    since, rise = len(losses) - 1 - best, losses[-1] - losses[best]
-    standard_error = np.linalg.norm(weights * (rise - weights @ rise))
-    return bool(since >= _PATIENCE or (since >= 2 and weights @ rise > standard_error))
-
-
-def _validate(solver: _Solver, grid: np.ndarray, mixings: np.ndarray, stop_early: bool) -> np.ndarray:
-    """Cross-validated loss at each penalty of `grid` (steps, mixings); infinite where the path had stopped."""
-    folds = _inner_folds(solver.task, solver.cohort.groups)
-    weights = solver.weights[:, None] * (folds[:, None] != np.arange(INNER_FOLDS))
-    weights = np.tile(weights / weights.sum(axis=0), len(mixings))
-    own_column = folds.clip(0) + INNER_FOLDS * np.arange(len(mixings))[:, None]
-    losses = np.zeros((len(grid), len(mixings), len(folds)))
-    means, running = np.full(grid.shape, np.inf), np.ones(len(mixings), bool)
-    with progress("Choosing the penalty", len(grid)) as advance:
-        for step, penalties in enumerate(grid):
-            # A stopped path gets a penalty that empties it, so that its SNPs leave the working set.
-            penalties = np.where(running, penalties, 1e3 * solver.largest_l1 / mixings)
-            solver.solve(weights, penalties.repeat(INNER_FOLDS), mixings.repeat(INNER_FOLDS), _SEARCH_TOLERANCE)
-            losses[step] = solver.losses()[np.arange(len(folds)), own_column]
-            means[step, running] = losses[step, running] @ solver.weights
-            if stop_early:
-                running &= [not _has_turned(path, solver.weights) for path in losses[: step + 1].swapaxes(0, 1)]
-            advance(1)
-            if not running.any():
-                break
-    return means
-
-
-@dataclass(frozen=True)
-class ElasticNetSettings:
-    """What the model and the selector share. A setting left as None is chosen by inner cross-validation."""
-
-    penalty: float | None = None
-    l1_ratio: float | None = None
-
-    def __post_init__(self) -> None:
-        _check(self.penalty, self.l1_ratio)
-
-    def tuned_path(self, cohort: Cohort, task: Task) -> Path:
-        """A path that ends at the given or the best settings."""
-        solver = _Solver(cohort, task)
-        mixings = np.array(MIXINGS if self.l1_ratio is None else [self.l1_ratio], float)
-        largest = solver.largest_l1 / mixings
-        if self.penalty is None:
-            grid = np.outer(_SEARCH_GRID, largest)
-            step, best = np.unravel_index(np.argmin(_validate(solver, grid, mixings, stop_early=True)), grid.shape)
-            # Rounding must not let a SNP in at the top of the grid.
-            penalty = grid[step, best] * (1 + TOLERANCE * (step == 0))
-        else:
-            grid = np.geomspace(np.maximum(largest, self.penalty), self.penalty, 8)
-            best = np.argmin(_validate(solver, grid, mixings, stop_early=False)[-1] if len(mixings) > 1 else [0])
-            penalty = self.penalty
-        return solver.path(np.geomspace(max(largest[best], penalty), penalty, _BATCH), float(mixings[best]), TOLERANCE)
+    check_settings(penalties.min(), l1_ratio)
+    return Solver(cohort, task).path(penalties, l1_ratio, tolerance)

@@ -6,7 +6,7 @@ from typing import ClassVar
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task
-from ..analysis.elastic_net import ElasticNetSettings
+from ..analysis.elastic_net_tuning import ElasticNetSettings
 from .base import Fit, Model, Need, describe_fixed
 from .score import LinearScore
 

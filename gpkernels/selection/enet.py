@@ -6,8 +6,9 @@ from typing import ClassVar
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task
-from ..analysis.elastic_net import ElasticNetSettings
-from .base import Ranking, Selector, candidates
+from ..analysis.elastic_net_tuning import ElasticNetSettings
+from .base import Ranking
+from .separate import SeparateSelector
 
 
 @dataclass
@@ -22,18 +23,12 @@ class RankingWithReserve(Ranking):
 
 
 @dataclass(frozen=True)
-class ElasticNetSelector(ElasticNetSettings, Selector):
+class ElasticNetSelector(ElasticNetSettings, SeparateSelector):
     """SNPs by their absolute effect per standard deviation, then those closest to entering the model."""
 
     name: ClassVar[str] = "enet"
 
-    def rank(self, cohort: Cohort, tasks: list[Task]) -> list[Ranking]:
-        return [self._rank(cohort, task) for task in tasks]
-
-    def _rank(self, cohort: Cohort, task: Task) -> Ranking:
-        snps = candidates(cohort, task)
-        if not len(snps):
-            return Ranking(snps, np.empty(0))
+    def rank_task(self, cohort: Cohort, task: Task, snps: np.ndarray) -> Ranking:
         path = self.tuned_path(cohort, task)
         size = np.abs(path.effects[:, -1]) * np.sqrt(cohort.geno.variances[path.snps])
         entered = Ranking.by_score(path.snps[size > 0], size[size > 0])

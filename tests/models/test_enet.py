@@ -9,7 +9,7 @@ from scipy.special import expit
 from sklearn import linear_model
 
 import gpkernels as gpk
-from gpkernels.analysis import elastic_net
+from gpkernels.analysis import elastic_net_tuning
 from gpkernels.analysis.cohort import Cohort, Task
 from gpkernels.analysis.elastic_net import elastic_net_path
 from gpkernels.errors import InputError
@@ -123,8 +123,8 @@ def test_tuning_on_whole_groups_does_not_reward_memorising_relatives(twins):
 )
 def test_groups_reach_every_inner_fold(twins, monkeypatch, job):
     calls, y, family = twins
-    drawn, draw = [], elastic_net._inner_folds
-    monkeypatch.setattr(elastic_net, "_inner_folds", lambda *given: drawn.append(draw(*given)) or drawn[-1])
+    drawn, draw = [], elastic_net_tuning._inner_folds
+    monkeypatch.setattr(elastic_net_tuning, "_inner_folds", lambda *given: drawn.append(draw(*given)) or drawn[-1])
     job(calls, y, groups=family)
     assert drawn and all(pd.Series(folds).groupby(family).nunique().max() == 1 for folds in drawn)
 

@@ -1,0 +1,90 @@
+"""Choosing the elastic net's penalty and mixing by cross-validation within the training samples."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..runtime import log, progress
+from .cohort import Cohort, Task
+from .elastic_net import BATCH, TOLERANCE, Path, Solver, check_settings
+from .groups import deal
+
+MIXINGS = (0.1, 0.5, 1.0)
+INNER_FOLDS = 5  # with every mixing, they must fit in one BATCH
+_SEARCH_TOLERANCE = 1e-2
+_SEARCH_GRID = np.geomspace(1, 0.01, 30)  # shares of the smallest penalty that keeps every SNP out
+_PATIENCE = 4
+
+
+def _inner_folds(task: Task, groups: np.ndarray | None) -> np.ndarray:
+    """A fold per training sample, dealt so that each fold spans the trait; -1 for the others."""
+    if groups is not None:
+        # With fewer groups than folds, the spare folds are empty and add nothing to the loss.
+        folds = deal(task, np.full(INNER_FOLDS, 1 / INNER_FOLDS), groups, task.seed)
+        if all(len(np.unique(task.y[task.train & (folds != fold)])) > 1 for fold in range(INNER_FOLDS)):
+            return folds
+        log.warning(f"{task.trait} varies in too few groups, so the elastic net is tuned on folds that divide them")
+    shuffled = np.random.default_rng(task.seed).permutation(np.flatnonzero(task.train))
+    if task.binary:
+        shuffled = shuffled[np.argsort(task.y[shuffled], kind="stable")]
+    folds = np.full(len(task.y), -1)
+    folds[shuffled] = np.arange(len(shuffled)) % INNER_FOLDS
+    return folds
+
+
+def _has_turned(losses: np.ndarray, weights: np.ndarray) -> bool:
+    """Whether validation losses (penalties so far, samples) are clearly past their minimum."""
+    best = np.argmin(losses @ weights)
+    since, rise = len(losses) - 1 - best, losses[-1] - losses[best]
+    standard_error = np.linalg.norm(weights * (rise - weights @ rise))
+    return bool(since >= _PATIENCE or (since >= 2 and weights @ rise > standard_error))
+
+
+def _validate(solver: Solver, grid: np.ndarray, mixings: np.ndarray, stop_early: bool) -> np.ndarray:
+    """Cross-validated loss at each penalty of `grid` (steps, mixings); infinite where the path had stopped."""
+    folds = _inner_folds(solver.task, solver.cohort.groups)
+    weights = solver.weights[:, None] * (folds[:, None] != np.arange(INNER_FOLDS))
+    weights = np.tile(weights / weights.sum(axis=0), len(mixings))
+    own_column = folds.clip(0) + INNER_FOLDS * np.arange(len(mixings))[:, None]
+    losses = np.zeros((len(grid), len(mixings), len(folds)))
+    means, running = np.full(grid.shape, np.inf), np.ones(len(mixings), bool)
+    with progress("Choosing the penalty", len(grid)) as advance:
+        for step, penalties in enumerate(grid):
+            # A stopped path gets a penalty that empties it, so that its SNPs leave the working set.
+            penalties = np.where(running, penalties, 1e3 * solver.largest_l1 / mixings)
+            solver.solve(weights, penalties.repeat(INNER_FOLDS), mixings.repeat(INNER_FOLDS), _SEARCH_TOLERANCE)
+            losses[step] = solver.losses()[np.arange(len(folds)), own_column]
+            means[step, running] = losses[step, running] @ solver.weights
+            if stop_early:
+                running &= [not _has_turned(path, solver.weights) for path in losses[: step + 1].swapaxes(0, 1)]
+            advance(1)
+            if not running.any():
+                break
+    return means
+
+
+@dataclass(frozen=True)
+class ElasticNetSettings:
+    """What the model and the selector share. A setting left as None is chosen by inner cross-validation."""
+
+    penalty: float | None = None
+    l1_ratio: float | None = None
+
+    def __post_init__(self) -> None:
+        check_settings(self.penalty, self.l1_ratio)
+
+    def tuned_path(self, cohort: Cohort, task: Task) -> Path:
+        """A path that ends at the given or the best settings."""
+        solver = Solver(cohort, task)
+        mixings = np.array(MIXINGS if self.l1_ratio is None else [self.l1_ratio], float)
+        largest = solver.largest_l1 / mixings
+        if self.penalty is None:
+            grid = np.outer(_SEARCH_GRID, largest)
+            step, best = np.unravel_index(np.argmin(_validate(solver, grid, mixings, stop_early=True)), grid.shape)
+            # Rounding must not let a SNP in at the top of the grid.
+            penalty = grid[step, best] * (1 + TOLERANCE * (step == 0))
+        else:
+            grid = np.geomspace(np.maximum(largest, self.penalty), self.penalty, 8)
+            best = np.argmin(_validate(solver, grid, mixings, stop_early=False)[-1] if len(mixings) > 1 else [0])
+            penalty = self.penalty
+        return solver.path(np.geomspace(max(largest[best], penalty), penalty, BATCH), float(mixings[best]), TOLERANCE)
