@@ -51,6 +51,13 @@ def derive_seed(seed: int, *labels: object) -> int:
     return zlib.crc32("\0".join(map(str, (seed, *labels))).encode()) >> 1
 
 
+def among_all(values: np.ndarray, train: np.ndarray, dtype: type = float) -> np.ndarray:
+    """Rows of the training samples among rows of zeros for the rest."""
+    result: np.ndarray = np.zeros((len(train), *values.shape[1:]), dtype)
+    result[train] = values
+    return result
+
+
 def group_by(arrays: Iterable[np.ndarray | None]) -> list[list[int]]:
     """Positions of equal arrays, such as the tasks that share training samples or SNPs."""
     groups: dict[bytes | None, list[int]] = {}

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..data.gram import centred_gram, gram
 from ..runtime import require_memory
-from .cohort import Cohort, Task
+from .cohort import Cohort, Task, among_all
 
 FEWER_SNPS = "Use fewer SNPs, with --select and --sizes or with --extract."
 # Eigenvalues below these shares of the mean one are rounding noise, of float64 and of the packed products.
@@ -69,8 +69,7 @@ class Features:
 
     def t_dot(self, u: np.ndarray, train: np.ndarray) -> np.ndarray:
         """Z'u, for a value per training sample."""
-        spread = np.zeros(len(train))
-        spread[train] = u
+        spread = among_all(u, train)
         return spread @ self.matrix if self.few else self.geno.t_dot(spread, self.table) * self.scales
 
 

@@ -17,7 +17,7 @@ from ..kernels.mesh import is_writer
 from ..runtime import memory_budget, progress, require_memory
 
 KINDS = ("standardized", "vanraden", "ibs")
-_BYTES_PER_ENTRY = 32  # the result, the bands being summed, a second product and the counts
+GRM_BYTES_PER_ENTRY = 32  # the result, the bands being summed, a second product and the counts
 _STRIP_ROWS = 8192  # enough to make decoding the genotypes for each strip a small part of the work
 
 
@@ -83,8 +83,8 @@ def grm(genotypes: Any, kind: str = "standardized", missing: str = "mean") -> Gr
         samples, as GCTA and PLINK do.
     """
     geno = as_genotypes(genotypes)
-    fitting = int((memory_budget() / _BYTES_PER_ENTRY) ** 0.5)
-    require_memory(_BYTES_PER_ENTRY * geno.n_samples**2, f"A GRM of {geno}", f"{fitting:,} samples would fit.")
+    fitting = int((memory_budget() / GRM_BYTES_PER_ENTRY) ** 0.5)
+    require_memory(GRM_BYTES_PER_ENTRY * geno.n_samples**2, f"A GRM of {geno}", f"{fitting:,} samples would fit.")
     matrix, counts = _Recipe(geno, kind, missing).evaluate(lambda triangle: whole(triangle, geno.n_samples))
     return Grm(matrix, geno.samples[["FID", "IID"]], counts)
 
@@ -93,7 +93,7 @@ def grm_to_files(genotypes: Any, prefix: PathLike, kind: str = "standardized", m
     """Write the matrix of `grm` as GCTA's files, a strip of rows at a time, and return its diagonal."""
     geno, diagonal = as_genotypes(genotypes), []
     n = geno.n_samples
-    require_memory(_BYTES_PER_ENTRY * LEAST_BAND * n, f"One strip of a GRM of {geno}", "Raise --memory.")
+    require_memory(GRM_BYTES_PER_ENTRY * LEAST_BAND * n, f"One strip of a GRM of {geno}", "Raise --memory.")
     free = shutil.disk_usage(next(folder for folder in Path(prefix).absolute().parents if folder.exists())).free
     if is_writer() and 4 * n * (n + 1) > free:
         raise InputError(
@@ -109,7 +109,7 @@ def grm_to_files(genotypes: Any, prefix: PathLike, kind: str = "standardized", m
 
     def parts() -> Iterator[tuple[np.ndarray, np.ndarray | float]]:
         with progress("GRM rows", n**2) as advance:
-            for rows in strips(n, min(memory_budget() // (2 * _BYTES_PER_ENTRY), _STRIP_ROWS * n)):
+            for rows in strips(n, min(memory_budget() // (2 * GRM_BYTES_PER_ENTRY), _STRIP_ROWS * n)):
                 yield compute(rows)
                 advance(rows.stop**2 - rows.start**2)
 

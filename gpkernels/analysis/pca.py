@@ -16,14 +16,13 @@ from ..data.outputs import PathLike
 from ..errors import InputError, require_between, require_choice
 from ..runtime import log, memory_budget, require_memory
 from .eigenpairs import Eigenpairs, block_width, dense_eigenpairs, krylov_bytes, krylov_eigenpairs
-from .grm import require_variation, snp_weights
+from .grm import GRM_BYTES_PER_ENTRY, require_variation, snp_weights
 from .projection import Projector
 from .relationship import Relationships
 
 METHODS = ("auto", "exact", "randomized")
 TOLERANCE = 1e-4
 _SAMPLES_PER_COLUMN = 250  # a GRM costs about as much as the iteration at this many samples per block column
-_GRM_BYTES_PER_ENTRY = 32
 _NULL_EIGENVALUE = 1e-6  # relative to the largest
 _SAME_SCORE = 0.1  # standard deviations of a PC
 
@@ -68,7 +67,7 @@ def available_axes(
     relationships, count = relationships or Relationships(geno), min(count, geno.n_samples - 1)
     if method == "auto":
         quicker = geno.n_samples <= min(_SAMPLES_PER_COLUMN * block_width(count), max(4 * geno.n_snps, 1000))
-        fits = _GRM_BYTES_PER_ENTRY * geno.n_samples**2 <= memory_budget()
+        fits = GRM_BYTES_PER_ENTRY * geno.n_samples**2 <= memory_budget()
         method = "exact" if relationships.has_full("standardized") or (quicker and fits) else "randomized"
     pairs = dense_eigenpairs(relationships.matrix(), count) if method == "exact" else _without_grm(geno, count, seed)
     real = pairs.values > _NULL_EIGENVALUE * pairs.values[0]

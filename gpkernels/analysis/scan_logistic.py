@@ -8,7 +8,7 @@ from scipy.special import expit
 from ..kernels.logistic_scan import LogisticNull, has_converged, logistic_fits
 from ..runtime import progress
 from .association import LEAST_FREE_VARIANCE, Association, Counts, Information, Status, batches, count_calls
-from .cohort import Cohort, Task
+from .cohort import Cohort, Task, among_all
 from .firth import SnpRegressions
 from .logistic import fit_logistic
 
@@ -20,9 +20,7 @@ def logistic_null(cohort: Cohort, task: Task, logit: np.ndarray, dtype: type = n
     """The kernels' view of a null model with these logits for the training samples."""
 
     def padded(values: np.ndarray) -> np.ndarray:
-        result = np.zeros((len(task.y), *values.shape[1:]))
-        result[task.train] = values
-        return cohort.geno.pad_samples(result, dtype)
+        return cohort.geno.pad_samples(among_all(values, task.train), dtype)
 
     weights, fixed = expit(logit) * expit(-logit), cohort.design(task.train).matrix[task.train]
     basis = padded(fixed @ np.linalg.inv(np.linalg.qr(fixed * np.sqrt(weights + 1e-12)[:, None], mode="r")))

@@ -15,7 +15,7 @@ from ..kernels.logistic_scan import saddlepoint_tails
 from ..kernels.mesh import on_cpu
 from ..runtime import log, memory_budget, progress, require_memory
 from .association import Association, Counts, Information, Status, batches, count_calls, score_sums
-from .cohort import Cohort, Task, group_by
+from .cohort import Cohort, Task, among_all, group_by
 from .exact_reml import fit_exactly
 from .iterative_reml import fit_iteratively
 from .mixed import choose_solver
@@ -36,10 +36,7 @@ _SADDLEPOINT_BEYOND = 2.0  # standard deviations; nearer the mean, the normal ap
 
 
 def _spread(values: np.ndarray, train: np.ndarray) -> np.ndarray:
-    """Rows of the training samples among rows of zeros for the rest."""
-    result = np.zeros((len(train), *values.shape[1:]), np.float32)
-    result[train] = values
-    return result
+    return among_all(values, train, np.float32)
 
 
 def _among(kernel: Kernel, train: np.ndarray) -> np.ndarray:

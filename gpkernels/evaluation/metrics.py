@@ -11,9 +11,13 @@ from ..models.base import Prediction
 _CONSTANT = 1e-20  # variance, relative to the mean square, below which values are all the same
 
 
+def _varies(values: np.ndarray) -> bool:
+    return bool(values.var() > _CONSTANT * np.mean(values**2))
+
+
 def _covariances(x: np.ndarray, y: np.ndarray, counts: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """xy, xx and yy. A constant's are exactly 0."""
-    x, y = (v - v.mean() if v.var() > _CONSTANT * np.mean(v**2) else np.zeros(len(v)) for v in (x, y))
+    x, y = (v - v.mean() if _varies(v) else np.zeros(len(v)) for v in (x, y))
     mx, my, xy, xx, yy = (counts @ np.column_stack([x, y, x * y, x * x, y * y])).T / counts.sum(axis=1)
     return xy - mx * my, np.maximum(xx - mx**2, 0), np.maximum(yy - my**2, 0)
 
@@ -83,4 +87,4 @@ def measure(values: Prediction, y: np.ndarray, binary: bool, counts: np.ndarray 
 
 
 def is_constant(values: Prediction) -> bool:
-    return bool(values.genetic_value.var() <= _CONSTANT * np.mean(values.genetic_value**2))
+    return not _varies(values.genetic_value)
