@@ -65,7 +65,7 @@ def _read_triangle(path: PathLike, n: int) -> np.ndarray:
 def read_grm(prefix: PathLike) -> Grm:
     """Read GCTA's files. PREFIX.grm.N.bin is optional."""
     values, counts, ids = (with_suffix(prefix, suffix) for suffix in SUFFIXES)
-    columns, _ = read_fields(ids, at_least=2)
+    columns, _ = read_fields(ids, at_least=2, spaced=True)
     samples = require_unique_samples(pa.table(columns[:2], names=["FID", "IID"]).to_pandas(), ids)
     n = len(samples)
     require_memory(18 * n**2, f"Reading {values}", "Fit from the genotypes instead.")

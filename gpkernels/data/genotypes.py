@@ -35,6 +35,17 @@ def centred_table(frequencies: np.ndarray, scale: np.ndarray | float = 1.0) -> n
     return table
 
 
+def _frame_values(frame: pd.DataFrame) -> np.ndarray:
+    if len(text := frame.select_dtypes(exclude=["number", "bool"]).columns):
+        raise InputError(
+            f"Genotypes must be a numeric samples by SNPs matrix, but column {text[0]!r} is not numeric. "
+            "Put sample IDs in the index."
+        )
+    # Nullable columns would otherwise give objects.
+    values = frame.to_numpy()
+    return frame.to_numpy(float, na_value=np.nan) if values.dtype == object else values
+
+
 class Genotypes:
     """Counts of allele A1 for samples at SNPs, kept packed. Subsets are views.
 
@@ -56,7 +67,7 @@ class Genotypes:
 
         A DataFrame's index and columns become the sample and variant IDs.
         """
-        values = np.asarray(matrix)
+        values = _frame_values(matrix) if isinstance(matrix, pd.DataFrame) else np.asarray(matrix)
         if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
             raise InputError(f"Genotypes must be a numeric samples by SNPs matrix; got {values.dtype} {values.shape}.")
         labels = matrix.axes if isinstance(matrix, pd.DataFrame) else [range(size) for size in values.shape]
@@ -72,6 +83,7 @@ class Genotypes:
             if (outside := block[(block < 0) | (block > 2)]).size:
                 raise InputError(
                     f"Genotypes must count allele A1, from 0 to 2 with NaN for missing; found {outside[0]}."
+                    + (" If the codes are -1/0/1, add 1." if outside[0] == -1 else "")
                 )
         packed = values.dtype.kind != "f" or not any(np.any(block > np.floor(block)) for block in blocks)
         calls = np.concatenate([decode.encode(block, packed) for block in blocks])

@@ -113,6 +113,7 @@ def _read(
     stem: str,
 ) -> pd.DataFrame:
     require_choice("meaning of -9", minus_nine, ("auto", "missing", "value"))
+    names, factors = ([given] if isinstance(given, str) else list(given) for given in (names, factors))
     table = read_sample_table(path, samples, names, stem)
     if not table.names:
         raise InputError(f"{path} has sample IDs but no other column.")
@@ -152,6 +153,8 @@ def read_labels(path: PathLike, genotypes: HasSamples, name: str | None = None) 
     table = read_sample_table(path, genotypes.samples, [name] if name else [])
     if not table.names:
         raise InputError(f"{path} has sample IDs but no column of labels.")
+    if not name and len(table.names) > 1:
+        log.info(f"{path}: labels are from the first of its {len(table.names):,} columns, {table.names[0]!r}")
     name = name or table.names[0]
     return table.by_sample({name: _labels(table, name)}, genotypes.samples)[name]
 

@@ -87,7 +87,10 @@ def _write_packed(
 ) -> None:
     for name, column in (("sample", samples["IID"]), ("family", samples["FID"]), ("variant", variants["ID"])):
         if len(spaced := column[column.str.contains(r"\s")]):
-            raise InputError(f"The {name} ID {spaced.iloc[0]!r} has a space, which a PLINK fileset cannot hold.")
+            raise InputError(
+                f"The {name} ID {spaced.iloc[0]!r} has a space, which a PLINK fileset cannot hold. "
+                "Rename it, or have `gpk qc --no-bed` write only the lists."
+            )
     with staged(prefix) as scratch:
         bed, bim, fam = (with_suffix(scratch, suffix) for suffix in SUFFIXES)
         with open(bed, "wb") as file:

@@ -85,7 +85,11 @@ class SampleTable:
 
     def column(self, name: str) -> np.ndarray:
         if name not in self.names:
-            raise InputError(f"{self.path} has no column {name!r}. Its columns are {some(self.names, 12) or 'IDs'}.")
+            cut = [whole for whole in self.names if whole.partition(",")[0].strip() == name]
+            raise InputError(
+                f"{self.path} has no column {name!r}. Its columns are {some(self.names, 12) or 'IDs'}."
+                + (f" A name with a comma needs two sets of quotes: '\"{cut[0]}\"'." if cut else "")
+            )
         if self.names.count(name) > 1:
             raise InputError(f"{self.path} has two columns named {name!r}. Rename one.")
         return self.cells[:, self.names.index(name)]
@@ -261,6 +265,18 @@ def read_sample_table(
     raise problems[0]
 
 
+def _id_column(frame: pd.DataFrame, samples: pd.DataFrame) -> str | None:
+    """Where `pd.read_csv` leaves the IDs: in a column of text, beside an index of row numbers."""
+    numbered = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
+    if not numbered or frame.shape[1] < 2 or frame.index.astype(str).isin(samples["IID"]).all():
+        return None
+    for name, column in frame.select_dtypes(exclude="number").items():
+        # Sires and dams are genotyped too, but repeat.
+        if 2 * column[column.isin(samples["IID"])].nunique() > min(len(frame), len(samples)):
+            return name
+    return None
+
+
 def align(values: Any, samples: pd.DataFrame, what: str) -> pd.DataFrame:
     """A Python caller's values with a row per sample: joined by ID if they have an index, else by position."""
     plain = not isinstance(values, pd.Series | pd.DataFrame)
@@ -275,6 +291,8 @@ def align(values: Any, samples: pd.DataFrame, what: str) -> pd.DataFrame:
         raise InputError(f"{what} has two columns named {some(frame.columns[frame.columns.duplicated()], 1)}.")
     if "IID" in frame:
         frame = frame.set_index([name for name in ("FID", "IID") if name in frame])
+    elif not plain and (column := _id_column(frame, samples)):
+        frame = frame.set_index(column)
     levels = [frame.index.get_level_values(k).astype(str) for k in range(frame.index.nlevels)]
     unlabelled = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
     if plain or (unlabelled and set(levels[0]) != set(samples["IID"])):

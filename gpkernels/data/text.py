@@ -42,14 +42,19 @@ def read_text(path: PathLike) -> str:
     return text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
 
 
-def read_fields(path: PathLike, at_least: int) -> tuple[list[pa.Array], np.ndarray]:
-    """The columns that every line of a whitespace-separated file has, and the lines' numbers."""
+def read_fields(path: PathLike, at_least: int, spaced: bool = False) -> tuple[list[pa.Array], np.ndarray]:
+    """The columns that every line of a whitespace-separated file has, and the lines' numbers.
+
+    With `spaced`, fields may hold spaces if tabs alone divide every line into `at_least`.
+    """
     lines = pc.split_pattern(pa.array([read_text(path)], pa.large_string()), "\n").flatten()
     lines = pc.ascii_trim_whitespace(lines)
     numbers = np.flatnonzero(pc.binary_length(lines).to_numpy())
     if not len(numbers):
         raise InputError(f"{path} is empty.")
-    rows = pc.ascii_split_whitespace(lines.take(numbers))
+    lines = lines.take(numbers)
+    tabbed = spaced and (pc.count_substring(lines, "\t").to_numpy() == at_least - 1).all()
+    rows = pc.split_pattern_regex(lines, " *\t *") if tabbed else pc.ascii_split_whitespace(lines)
     widths = pc.list_value_length(rows).to_numpy()
     # One optional column may be absent, but then from every line, or the rest would shift.
     needed = max(at_least, min(widths.max(), at_least + 1))

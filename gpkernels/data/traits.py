@@ -1,5 +1,6 @@
 """Deciding whether a trait is quantitative or binary, and which value is the case."""
 
+import re
 from dataclasses import dataclass
 
 import numpy as np
@@ -40,6 +41,10 @@ def label(value: object) -> str:
     return str(int(value)) if isinstance(value, float) and value.is_integer() else str(value)
 
 
+def _negates(word: str, other: str) -> bool:
+    return bool(re.match(rf"(no|non|not|never|un)([\W_]|{re.escape(other)})", word, re.IGNORECASE))
+
+
 def code_trait(column: pd.Series, trait_type: str = "auto", case: str | None = None) -> Trait:
     require_choice("trait type", trait_type, ("auto", "quantitative", "binary"))
     name, numeric = str(column.name), pd.api.types.is_numeric_dtype(column)
@@ -69,6 +74,8 @@ def code_trait(column: pd.Series, trait_type: str = "auto", case: str | None = N
         )
     if case is None:
         case = labels[0] if labels[0].lower() in _CASE_WORDS or labels[1].lower() in _CONTROL_WORDS else labels[1]
+        if case == labels[1] and _negates(case, labels[0]):
+            log.warning(f"{name}: {case!r} is taken for the case. If it is the control, give --case {labels[0]!r}.")
     elif case not in labels:
         raise InputError(f"Trait {name!r} has the values {some(labels)}; --case {case} is neither.")
     values = np.where(column.isna(), np.nan, (column == levels[labels.index(case)]).fillna(False).astype(float))

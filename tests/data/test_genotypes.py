@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from bed_reader import open_bed, to_bed
 from hypothesis import given
@@ -97,3 +98,20 @@ def test_an_interrupted_write_leaves_earlier_results_alone(tmp_path):
         scratch.with_suffix(".tsv").write_text("partial")
         raise KeyboardInterrupt
     assert [path.read_text() for path in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_frames_of_markers_may_be_nullable_and_their_refusals_say_what_to_do():
+    frame = pd.DataFrame({"m1": [0, None, 2], "m2": [2, 1, 0]}, ["a", "b", "c"])
+    np.testing.assert_array_equal(gpk.Genotypes.from_matrix(frame.convert_dtypes()).to_numpy(), frame.to_numpy())
+    with pytest.raises(gpk.InputError, match="'index' is not numeric"):
+        gpk.Genotypes.from_matrix(frame.reset_index())
+    with pytest.raises(gpk.InputError, match="-1/0/1, add 1"):
+        gpk.Genotypes.from_matrix(frame - 1)
+
+
+def test_a_grm_keeps_ids_with_spaces(tmp_path):
+    samples = pd.DataFrame({"FID": "0", "IID": ["KAUZ/PASTOR 1", "KAUZ/PASTOR 2"]})
+    gpk.write_grm(gpk.Grm(np.eye(2), samples, 10), tmp_path / "k")
+    assert gpk.read_grm(tmp_path / "k").samples.equals(samples)
+    (tmp_path / "k.grm.id").write_text("f a\nf  b\n")
+    assert gpk.read_grm(tmp_path / "k").samples["IID"].tolist() == ["a", "b"]

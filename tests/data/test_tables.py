@@ -185,3 +185,30 @@ def test_arrays_join_by_position_even_if_the_ids_are_row_numbers():
     samples = cohort(["2", "0", "1"]).samples
     assert align(np.array([10, 20, 30]), samples, "y")["y"].tolist() == [10, 20, 30]
     assert align(pd.Series({"0": 10, "1": 20, "2": 30}), samples, "y")["y"].tolist() == [30, 10, 20]
+
+
+def test_a_frame_is_joined_by_a_column_of_ids_under_any_name():
+    samples = cohort(["a 1", "b/2", "c"]).samples
+    frame = pd.DataFrame({"sire": "c", "Line": ["c", "a 1", "b/2"], "y": [3, 1, 2]})
+    for given in (frame, frame.sort_values("y", ascending=False)):
+        assert align(given, samples, "y").to_dict("list") == {"sire": ["c"] * 3, "y": [1, 2, 3]}
+    assert align(frame[["sire", "y"]], samples, "y")["y"].tolist() == [3, 1, 2]
+
+
+def test_one_column_may_be_named_without_a_list(tmp_path):
+    (path := tmp_path / "t.csv").write_text("IID,herd,age\na,1,30\nb,2,40\n")
+    assert gpk.read_covariates(path, cohort(["a", "b"]), "age", "herd").to_dict("list") == {
+        "age": [30, 40],
+        "herd": ["1", "2"],
+    }
+
+
+@pytest.mark.parametrize(
+    ("words", "warned"),
+    [("T2D,non-T2D", True), ("asthma,no asthma", True), ("diabetic,nondiabetic", True), ("benign,nodular", False)],
+)
+def test_a_case_that_reads_as_a_control_draws_a_warning(words, warned, caplog):
+    column = pd.Series(words.split(","), name="y")
+    assert code_trait(column, case=column[0]).case == column[0] and "--case" not in caplog.text
+    assert code_trait(column).case == column[1]
+    assert (f"--case {column[0]!r}" in caplog.text) == warned
