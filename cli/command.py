@@ -3,11 +3,24 @@
 import dataclasses
 import functools
 import inspect
+import sys
+from collections import Counter
 from collections.abc import Callable
 from typing import Any
 
+from typer.core import TyperCommand
+
 from .flags import RunFlags
 from .run import running
+
+
+class Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        # The parser keeps a flag's last value, so a second --covar would drop the first without a word.
+        for name, count in Counter(word.partition("=")[0] for word in args if word.startswith("--")).items():
+            if count > 1:
+                print(f"Warning: {name} is given {count} times, and only the last counts.", file=sys.stderr)
+        return super().parse_args(ctx, args)
 
 
 def _flags(group: type) -> list[inspect.Parameter]:

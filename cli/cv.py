@@ -2,14 +2,15 @@ import shlex
 import sys
 from dataclasses import dataclass, replace
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any
 
 import gpkernels as gpk
 from gpkernels.errors import InputError
 
 from .command import command
-from .flags import GenotypeFlags, MinOverlap, TableFlags, flag, switch
-from .inputs import load_genotypes, load_study, open_by_name
+from .flags import GenotypeFlags, MinOverlap, TableFlags, flag, listed, switch
+from .inputs import find_column, load_genotypes, load_study, open_by_name
 from .methods import Groups, ModelFlags, SelectionFlags, build_methods, load_groups, resumable
 from .run import Run
 
@@ -47,15 +48,24 @@ def _load_replication(
     own = replace(
         tables,
         pheno=(pheno := flags.replication_pheno or tables.pheno),
-        pheno_name=",".join(phenotypes) if tables.pheno else None,
+        pheno_name=listed(phenotypes) if tables.pheno else None,
         covar=(flags.replication_covar or tables.covar or pheno) if columns else None,
-        covar_name=",".join(columns),
-        factor=",".join(name for name, column in columns.items() if is_factor(column)),
+        covar_name=listed(columns),
+        factor=listed(name for name, column in columns.items() if is_factor(column)),
         weights=None,
     )
     observed, options = load_study(run, own, geno)
     groups = load_groups(run, flags.replication_groups, own, geno)
     return gpk.Replication(geno, observed, options.get("covariates"), groups, flags.min_overlap)
+
+
+def _load_folds(run: Run, name: str, tables: TableFlags, genotypes: Any) -> Any:
+    from gpkernels.data.phenotypes import read_labels
+
+    if not Path(name).exists() and (path := find_column(name, tables, genotypes)):
+        return read_labels(path, genotypes, name)
+    run.reads(name)
+    return read_labels(name, genotypes)
 
 
 def publish(run: Run, result: "gpk.CrossValidation") -> None:
@@ -79,7 +89,7 @@ def cv(
     method: ModelFlags,
     selection: SelectionFlags,
     second: ReplicationFlags,
-    folds: Annotated[str, flag("Number of folds, or a table that gives each sample's.", "K|FILE")] = "10",
+    folds: Annotated[str, flag("Number of folds, or a column or file that gives each sample's.", "K|WHAT")] = "10",
     repeats: Annotated[int, flag("Draw the folds this many times.", "N")] = 1,
     groups: Groups = None,
     holdout: Annotated[float | None, flag("Keep this share out of all folds, for a final test.", "SHARE")] = None,
@@ -94,14 +104,12 @@ def cv(
 
     Example: gpk cv --bfile mice --pheno mice.pheno --pheno-name HDL --select pvalue --sizes 100,1000,all --out hdl
     """
-    from gpkernels.data.phenotypes import read_labels
-
     models, methods = build_methods(run, method, selection)
     geno = load_genotypes(run, genotypes)
-    phenotypes, options = load_study(run, tables, geno, groups)
-    run.reads(folds)
+    drawn = folds.removeprefix("-").isdecimal()
+    phenotypes, options = load_study(run, tables, geno, groups, None if drawn else folds)
     options.update(
-        folds=int(folds) if folds.removeprefix("-").isdecimal() else read_labels(folds, geno),
+        folds=int(folds) if drawn else _load_folds(run, folds, tables, geno),
         groups=load_groups(run, groups, tables, geno),
         replication=_load_replication(run, second, genotypes, tables, phenotypes, options.get("covariates")),
     )

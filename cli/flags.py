@@ -1,5 +1,7 @@
 """Flags that several commands share. They follow PLINK 2 wherever it has one."""
 
+import csv
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any, Literal
@@ -16,7 +18,14 @@ def switch(name: str, text: str, panel: str | None = None) -> Any:
 
 
 def names(text: str | None) -> list[str]:
-    return [name.strip() for name in (text or "").split(",") if name.strip()]
+    """A name that holds a comma goes in double quotes, as in a CSV file."""
+    rows = csv.reader((text or "").splitlines(keepends=True), skipinitialspace=True)
+    return [name.strip() for row in rows for name in row if name.strip()]
+
+
+def listed(items: Iterable[str]) -> str:
+    """The inverse of `names`."""
+    return ",".join('"' + item.replace('"', '""') + '"' for item in items)
 
 
 _genotypes, _filters = partial(flag, panel="Genotypes"), partial(flag, panel="Filters")

@@ -4,7 +4,7 @@ from dataclasses import fields
 from typing import Any
 
 import gpkernels as gpk
-from gpkernels.errors import InputError
+from gpkernels.errors import InputError, some
 from gpkernels.runtime import log
 
 from .flags import GenotypeFlags, TableFlags, names
@@ -64,14 +64,31 @@ def load_genotypes(run: Run, flags: GenotypeFlags) -> "gpk.Genotypes":
     return genotypes
 
 
-def table_with(column: str, flag: str, flags: TableFlags, genotypes: Any) -> str:
+def find_column(column: str, flags: TableFlags, genotypes: Any) -> str | None:
     """Whichever of --pheno and --covar has this column."""
     from gpkernels.data.tables import read_sample_table
 
     for path in filter(None, (flags.pheno, flags.covar)):
         if column in read_sample_table(path, genotypes.samples, [column]).names:
             return path
-    raise InputError(f"{flag} {column}: neither --pheno nor --covar has a column of that name.")
+    return None
+
+
+def table_with(column: str, flag: str, flags: TableFlags, genotypes: Any) -> str:
+    if (path := find_column(column, flags, genotypes)) is None:
+        raise InputError(f"{flag} {column}: neither --pheno nor --covar has a column of that name.")
+    return path
+
+
+def _describe_covariates(table: Any) -> None:
+    """Herds and batches coded by numbers get a slope unless they are named in --factor."""
+    from gpkernels.data.covariates import is_factor
+
+    factors = [f"{name!r} ({column.nunique():,} levels)" for name, column in table.items() if is_factor(column)]
+    if numbers := [name for name, column in table.items() if not is_factor(column)]:
+        log.info(f"Covariates with one slope each: {some(numbers, 12)}")
+    if factors:
+        log.info(f"Covariates as factors: {', '.join(factors)}")
 
 
 def load_study(run: Run, flags: TableFlags, genotypes: Any, *reserved: str | None) -> tuple[Any, dict[str, Any]]:
@@ -97,6 +114,7 @@ def load_study(run: Run, flags: TableFlags, genotypes: Any, *reserved: str | Non
         chosen = wanted if flags.covar else wanted or factors
         table = gpk.read_covariates(path, genotypes, chosen, factors, flags.minus_nine)
         options["covariates"] = table.drop(columns=special + ([] if wanted else traits), errors="ignore")
+        _describe_covariates(options["covariates"])
         if path == flags.pheno:
             special += [name for name in options["covariates"] if name not in traits]
     if flags.weights:

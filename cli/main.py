@@ -10,6 +10,7 @@ import typer
 from gpkernels import __version__
 
 from . import blocks, cv, demo, devices, export, fit, grm, gwas, pca, predict, qc, select, simulate
+from .command import Command
 
 app = typer.Typer(
     name="gpk",
@@ -34,7 +35,7 @@ for command in (
     simulate.simulate,
     devices.devices,
 ):
-    app.command(no_args_is_help=command not in (demo.demo, devices.devices))(command)
+    app.command(cls=Command, no_args_is_help=command not in (demo.demo, devices.devices))(command)
 
 
 def _print_version(wanted: bool) -> None:

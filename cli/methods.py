@@ -10,10 +10,11 @@ from typing import Annotated, Any
 
 import gpkernels as gpk
 from gpkernels.models.registry import MODELS
+from gpkernels.runtime import log
 from gpkernels.selection.registry import SELECTORS
 
 from .flags import Kind, TableFlags, flag, names, switch
-from .inputs import table_with
+from .inputs import find_column, table_with
 from .run import Run
 
 _models, _bayes = partial(flag, panel="Models"), partial(flag, panel="Bayes C")
@@ -94,11 +95,28 @@ def build_methods(run: Run, flags: ModelFlags, selection: SelectionFlags) -> tup
     return models, build_selection(run, selection) | shared
 
 
+def _families(name: str, tables: TableFlags, genotypes: Any) -> Any:
+    """The FIDs, unless they make no groups and a table has a column of this name."""
+    from gpkernels.data.phenotypes import read_labels
+
+    if (path := find_column(name, tables, genotypes)) is None:
+        return name
+    column, fid = read_labels(path, genotypes, name), genotypes.samples["FID"]
+    if fid.nunique() == 1 or fid[fid != "0"].is_unique:
+        return column
+    known = column.notna().to_numpy()
+    if (column[known].factorize()[0] != fid[known].factorize()[0]).any():
+        log.warning(f"--groups {name} uses the FIDs. To use the column of {path}, which differs, rename it.")
+    return name
+
+
 def load_groups(run: Run, groups: str | None, tables: TableFlags, genotypes: Any) -> Any:
     from gpkernels.data.phenotypes import read_labels
 
-    if groups is None or groups.lower() in ("family", "fid"):
+    if groups is None or groups.lower() == "fid":
         return groups
+    if groups.lower() == "family":
+        return _families(groups, tables, genotypes)
     if Path(groups).is_file():
         run.reads(groups)
         return read_labels(groups, genotypes)

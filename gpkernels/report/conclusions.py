@@ -1,5 +1,6 @@
 """A cross-validation in a few lines, for the terminal and the top of the report."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -34,7 +35,8 @@ class Conclusion:
     def __str__(self) -> str:
         lines, width = [f"{self.trait}: {self.description}"], max(len(found.cohort) for found in self.findings)
         for cohort, metric, (mean, low, high), method, remarks in self.findings:
-            figure = f"{metric} = {mean:.3f} (95% CI {low:.3f} to {high:.3f})"
+            bounds = "no interval" if math.isnan(low) else f"95% CI {low:.3f} to {high:.3f}"
+            figure = f"{metric} = {mean:.3f} ({bounds})"
             lines.append(f"{cohort:{width}}  {figure}  {'; '.join([method, *remarks])}")
         return "\n  ".join(lines + self.notes)
 

@@ -1,0 +1,80 @@
+"""Tables as breeders keep them: free-text names, and families and folds beside the traits."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from tests.support import read_tsv
+
+YIELD = "Yield, t/ha"
+
+
+@pytest.fixture
+def lines(cli, small):
+    """Writes a marker table and a table of traits with any further columns, and returns their flags."""
+    index = pd.Index([f"KAUZ/PASTOR {k}" for k in range(203)], name="Line")
+    pd.DataFrame(small.genotypes.to_numpy(), index).add_prefix("m").to_csv("m.csv")
+
+    def write(**columns):
+        pd.DataFrame({YIELD: small.phenotypes["trait1"].to_numpy(), **columns}, index).to_csv("y.csv")
+        return "--marker-table", "m.csv", "--pheno", "y.csv"
+
+    return write
+
+
+def test_a_family_column_stands_in_for_absent_fids(cli, lines):
+    cli("cv", *lines(Family=np.arange(203) % 7), "--groups", "Family", "--folds", 3)
+    held_out = read_tsv("gpk.pred.tsv")
+    family = held_out["IID"].str.split().str[1].astype(int) % 7
+    assert (held_out.groupby(family)["fold"].nunique() == 1).all()
+
+
+def test_fids_come_before_a_family_column_that_differs(cli, small, small_prefix):
+    for family, warned in ((np.arange(203) % 7, True), ("F" + small.genotypes.samples["FID"].to_numpy(), False)):
+        small.phenotypes[["trait1"]].assign(Family=family).to_csv("y.csv")
+        output = cli("fit", "--bfile", small_prefix, "--pheno", "y.csv", "--groups", "Family")
+        assert ("--groups Family uses the FIDs" in output) == warned
+
+
+def test_one_fold_from_a_column_has_no_interval(cli, lines):
+    output = cli("cv", *lines(young=np.where(np.arange(203) >= 150, "yes", "")), "--folds", "young")
+    assert len(read_tsv("gpk.pred.tsv")) == 53
+    for text in (output, Path("gpk.html").read_text()):
+        assert "(no interval)" in text and "nan to nan" not in text
+
+
+def test_a_file_of_folds_names_the_column_taken(cli, lines):
+    flags = *lines(), "--folds", "folds.csv"
+    pd.read_csv("y.csv")[["Line"]].assign(year=np.arange(203) % 3, fold=1).to_csv("folds.csv", index=False)
+    assert "first of its 2 columns, 'year'" in cli("cv", *flags)
+
+
+def test_a_name_with_a_comma_can_be_chosen(cli, lines):
+    refusal = cli("fit", *lines(other=range(203)), "--pheno-name", YIELD, status=2)
+    cli("fit", *lines(other=range(203)), "--pheno-name", re.search("quotes: '(.*)'", refusal)[1])
+    assert set(read_tsv("gpk.pred.tsv")["trait"]) == {YIELD}
+
+
+def test_forward_validation_by_replicating_in_the_same_file(cli, lines):
+    Path("older.txt").write_text("".join(f"KAUZ/PASTOR {k}\n" for k in range(150)))
+    cli("cv", *lines(), "--keep", "older.txt", "--replication", "m.csv", "--folds", 3)
+    held_out = read_tsv("gpk.pred.tsv")
+    assert held_out.groupby("cohort")["IID"].nunique().to_dict() == {"cv": 150, "replication": 53}
+
+
+def test_the_log_tells_slopes_from_factors(cli, lines):
+    output = cli(
+        "fit", *lines(herd=np.arange(203) % 5, year=np.arange(203) % 3), "--covar-name", "herd,year", "--factor", "year"
+    )
+    assert "one slope each: 'herd'" in output and "as factors: 'year' (3 levels)" in output
+
+
+def test_a_repeated_flag_draws_a_warning(cli, lines):
+    assert "--maf is given 2 times" in cli("qc", *lines()[:2], "--maf", 0.1, "--maf=0.2", "--no-bed", "--quiet")
+
+
+def test_qc_says_how_to_keep_names_with_spaces(cli, lines):
+    assert "--no-bed" in cli("qc", *lines()[:2], status=2)
