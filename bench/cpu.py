@@ -148,16 +148,18 @@ def sweeps(bench: Bench) -> None:
 def mixing(bench: Bench) -> None:
     from arviz_stats.base import array_stats
 
+    def cost(per_sweep: Timing, who: str, name: str, chains: int) -> Timing:
+        draws = _table(f"{who}.trace.tsv")[name].to_numpy().reshape(chains, -1)
+        return Timing(100 * per_sweep.seconds * draws.size / array_stats.ess(draws), per_sweep.megabytes, "")
+
     if installed("Rscript") and (data := cohorts.mice()):
-        theirs, ours = _bayesc_pair(data, 7000, 1000, "NA", [1])
-        check = correlated("genetic values", ours.reported("agreement"), 0.995)
-        for name in ("h2", "pi"):
-            draws = [_table(f"{who}.trace.tsv")[name].to_numpy()[None] for who in ("gpk", "bglr")]
-            costs = [
-                Timing(100 * t.seconds * d.size / array_stats.ess(d), t.megabytes, "")
-                for t, d in zip((ours, theirs), draws)
-            ]
-            bench.compare(f"Bayes C, mice, 100 effective samples of {name}", costs[0], "BGLR", costs[1], check)
+        theirs, *runs = _bayesc_pair(data, 7000, 1000, "NA", [4, 1])
+        for ours, chains in zip(runs, (4, 1)):
+            check = correlated("genetic values", ours.reported("agreement"), 0.995)
+            for name in ("h2", "pi"):
+                job = f"Bayes C, mice, 100 effective samples of {name}, {'four chains' if chains > 1 else 'one chain'}"
+                mine, peer = cost(ours, f"gpk{chains}", name, chains), cost(theirs, "bglr", name, 1)
+                bench.compare(job, mine, "BGLR", peer, check)
 
 
 def study(bench: Bench) -> None:

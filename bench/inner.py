@@ -51,7 +51,7 @@ def bayesc(prefix: str, iterations: str, burn_in: str, share: str, chains: str, 
     model, seconds = seconds_per_iteration(lambda: method.fit(geno, y))
     print("seconds", seconds / int(chains))
     print("ve", model.summary["y"]["ve"])
-    model.tables["trace"].query("kept").to_csv("gpk.trace.tsv", sep="\t")
+    model.tables["trace"].query("kept").to_csv(f"gpk{chains}.trace.tsv", sep="\t")
     values = model.fitted["genetic_value"][y["y"].notna().to_numpy()]
     print("agreement", np.corrcoef(values, pd.read_table("bglr.tsv")["g"])[0, 1])
 

@@ -52,9 +52,13 @@ def require_memory(needed: float, job: str, advice: str) -> None:
         )
 
 
-def in_threads(function: Callable[..., T], jobs: Iterable[tuple]) -> Iterator[T]:
+def cores() -> int:
+    return int(os.environ.get("OMP_NUM_THREADS") or psutil.cpu_count() or 1)
+
+
+def in_threads(function: Callable[..., T], jobs: Iterable[tuple], most: int = 8) -> Iterator[T]:
     """`function(*job)` in order, a few ahead at once. For kernels whose steps are too small for XLA to spread."""
-    workers = min(int(os.environ.get("OMP_NUM_THREADS") or psutil.cpu_count() or 1), 8) + 1
+    workers = min(cores(), most) + 1
     pending: deque[Future[T]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for job in jobs:

@@ -13,10 +13,10 @@ from ..data.stream import pad_rows
 from ..kernels import bayesc, mesh, sweep
 from ..kernels.precision import float64
 from ..runtime import log, progress
+from .chain_layout import LONGEST_STRIDE, Layout
 
 MAX_RHAT, MIN_ESS = 1.05, 100
 _FIRST_CHECK, _CHECK_GROWTH, _KEPT_SEGMENTS = 200, 1.5, 3
-_REFRESH = 50  # iterations between exact recomputations of the residual
 
 
 def tile_size(snps: int) -> int:
@@ -27,12 +27,14 @@ def tile_size(snps: int) -> int:
 
 
 @float64
-def load_tiles(geno: Genotypes, table: np.ndarray, weights: np.ndarray, size: int) -> sweep.Tiles:
+def load_tiles(
+    geno: Genotypes, table: np.ndarray, weights: np.ndarray, size: int, products: sweep.Products
+) -> sweep.Tiles:
     count = -(-geno.n_snps // size)
     # Padding repeats real SNPs, which their zero table silences.
     calls = geno.stream.source.rows(np.resize(geno.stream.index, count * size)).reshape(count, size, -1)
     table = pad_rows(table.astype(np.float32), count * size).reshape(count, size, 4)
-    return sweep.prepare_tiles(calls, table, geno.pad_samples(weights))
+    return sweep.prepare_tiles(calls, table, geno.pad_samples(weights), products)
 
 
 @dataclass(frozen=True)
@@ -83,15 +85,16 @@ def has_converged(report: dict[str, dict[str, float]]) -> bool:
     return all(item["rhat"] < MAX_RHAT and item["ess"] >= MIN_ESS for item in watched)
 
 
-def _advance_share(any_binary: bool, problem: bayesc.Problem, state: Any, sums: Any, common: tuple) -> tuple:
-    tiles, window, *where = common
-    state, sums, trace = bayesc.advance(tiles, problem, state, sums, window, *where, _REFRESH, any_binary)
-    return state, sums, trace.swapaxes(0, 1)
+def _from_format_1(run: dict[str, Any]) -> dict[str, Any]:
+    """There a chain's state ended with the logs of two proposal widths, along the ridge and across it."""
+    *state, log_widths = run["state"]
+    return {**run, "state": [*state, np.exp(log_widths[:, 0]) / 2]}
 
 
 @dataclass
 class Sampler:
     tiles: sweep.Tiles
+    products: sweep.Products
     problem: bayesc.Problem  # `chains` consecutive rows per task
     start: bayesc.State
     chains: int
@@ -104,41 +107,44 @@ class Sampler:
         windows = np.zeros((shape[0], 0 if self.window is None else self.window.max() + 1), np.int32)
         return bayesc.Sums(np.zeros(shape, np.float32), np.zeros(shape, np.int32), windows, 0 * self.start.fixed)  # type: ignore[arg-type]
 
+    def _retiled(self, run: dict[str, Any]) -> dict[str, Any]:
+        """The run may have been saved on a device with tiles of another size."""
+        shape, snps = self.tiles.diagonal.shape, self.tiles.diagonal.size
+
+        def retile(array: np.ndarray) -> np.ndarray:
+            if array.ndim < 3:
+                return array
+            return pad_rows(array.reshape(len(array), -1).T[:snps], snps).T.reshape(-1, *shape)
+
+        return run | {part: jax.tree.map(retile, run[part]) for part in ("state", "sums", "segments")}
+
     def _initial(self) -> dict[str, Any]:
-        for saved in self.checkpoint.load():
+        for saved in self.checkpoint.load({1: _from_format_1}):
             log.info(f"Resuming Bayes C at iteration {saved['iteration']:,}")
-            return saved
+            return self._retiled(saved)
         return {"iteration": 0, "state": self.start, "sums": self._zero_sums(), "trace": [], "segments": [], "done": {}}
 
-    def _deal(self, by_chain: Any) -> Any:
-        """Devices take equal numbers of chains; spare places rerun the first ones."""
-        chains, devices = len(self.start.ve), jax.device_count()
-        shares = np.resize(np.arange(chains), (devices, -(-chains // devices)))
-        return mesh.deal(lambda k: jax.tree.map(lambda array: array[shares[k]], by_chain))
-
-    def _advance(self, run: dict[str, Any], problem: bayesc.Problem, common: tuple, count: int) -> None:
-        shares = problem, *self._deal((bayesc.State(*run["state"]), bayesc.Sums(*run["sums"])))
-        adapt = np.float64(run["iteration"] < self.schedule.ends[0])
-        where = mesh.copy_to_all((np.int64(run["iteration"]), np.int64(count), adapt))
-        results = mesh.run(_advance_share, (bool(np.any(self.problem.binary)),), shares, (*common, *where))
-        run["state"], run["sums"], trace = jax.tree.map(
-            lambda shares: np.concatenate(shares)[: len(self.start.ve)], mesh.gather(results)
-        )
+    def _advance(self, run: dict[str, Any], layout: Layout, count: int) -> None:
+        where = np.int64(run["iteration"]), np.int64(count), np.float64(run["iteration"] < self.schedule.ends[0])
+        wanted = np.array([str(chain // self.chains) not in run["done"] for chain in range(len(self.start.ve))])
+        state, sums = bayesc.State(*run["state"]), bayesc.Sums(*run["sums"])
+        run["state"], run["sums"], trace = layout.advance(state, sums, where, wanted)
         run["trace"].append(trace.swapaxes(0, 1)[:count])
         run["iteration"] += count
 
     def run(self) -> Iterator[tuple[int, Posterior]]:
         """Yield each task's posterior once it has converged. The others never affect when that is."""
         run, ends = self._initial(), self.schedule.ends
-        problem, common = self._deal(self.problem), mesh.copy_to_all((self.tiles, self.window))
+        program = bayesc.Program(bool(np.any(self.problem.binary)), self.products)
+        layout = Layout(program, self.problem, self.tiles, self.window)
         tasks = len(self.start.ve) // self.chains
         work = self.tiles.diagonal.size * len(self.tiles.weights) * np.sqrt(len(self.start.ve))
-        stride = int(np.clip(5e9 / work, 10, _REFRESH))
+        stride = int(np.clip(5e9 / work, 10, LONGEST_STRIDE))
         with progress("Bayes C" + " (at most)" * (len(ends) > 2), ends[-1]) as advance:
             advance(run["iteration"])
             for segment, end in enumerate(ends):
                 while run["iteration"] < end and len(run["done"]) < tasks:
-                    self._advance(run, problem, common, count := min(stride, end - run["iteration"]))
+                    self._advance(run, layout, count := min(stride, end - run["iteration"]))
                     if run["iteration"] == end:
                         self._close_segment(run, segment)
                     if self.checkpoint.due:

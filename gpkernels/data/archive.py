@@ -19,7 +19,8 @@ from .layouts import LAYOUTS
 from .outputs import PathLike, staged
 from .text import reading
 
-FORMAT_VERSION = 1
+FORMAT_VERSIONS = {"model": 1, "pca": 1, "checkpoint": 2}
+Migrations = dict[int, Callable[[Any], Any]]  # by version: from its content to the next version's
 _MANIFEST = "manifest"
 # What the zip, JSON and array readers raise, and what using a part of the wrong type does.
 _MALFORMED = (
@@ -76,7 +77,7 @@ def write_archive(path: PathLike, kind: str, content: Any) -> None:
 
     manifest: dict[str, Any] = {
         "kind": kind,
-        "format_version": FORMAT_VERSION,
+        "format_version": FORMAT_VERSIONS[kind],
         "written_by": __version__,
         "content": encode(content),
     }
@@ -119,6 +120,7 @@ def read_archive(
     kind: str,
     classes: Callable[[str], type] = _no_classes,
     build: Callable[[Any], Any] = dict,
+    migrations: Migrations | None = None,
 ) -> Any:
     """The inverse of `write_archive`. `classes` finds a dataclass by name; nothing else can be built."""
 
@@ -145,11 +147,13 @@ def read_archive(
             json.dumps(manifest, ensure_ascii=False).encode()  # JSON can spell text that no output could hold
             if manifest["kind"] != kind:
                 raise InputError(f"{path} is a {manifest['kind']} file, but a {kind} file is needed here.")
-            if manifest["format_version"] > FORMAT_VERSION:
+            if manifest["format_version"] > FORMAT_VERSIONS[kind]:
                 raise InputError(f"{path} was written by gpkernels {manifest['written_by']}. Upgrade to read it.")
             if "checksum" in manifest and manifest["checksum"] != _checksum(manifest["content"], arrays):
                 raise ValueError
             content = decode(manifest["content"])
+            for version, migrate in sorted((migrations or {}).items()):
+                content = migrate(content) if manifest["format_version"] <= version else content
             if kind in LAYOUTS:
                 LAYOUTS[kind](content)
             return build(content)

@@ -11,7 +11,7 @@ import numpy as np
 
 from ..kernels.mesh import is_writer
 from ..runtime import scoped
-from .archive import read_archive, write_archive
+from .archive import Migrations, read_archive, write_archive
 from .outputs import PathLike
 
 SUFFIX = ".state"
@@ -38,11 +38,12 @@ class Checkpoint:
         self._directory: Path | None
         self._directory, self._resume, self._every = _settings.get() or (None, False, np.inf)
 
-    def load(self) -> list[Any]:
+    def load(self, migrations: Migrations | None = None) -> list[Any]:
         """Every part saved so far."""
         if self._directory is None or not self._resume:
             return []
-        return [read_archive(path, "checkpoint") for path in sorted(self._directory.glob(f"{self._name}-*{SUFFIX}"))]
+        paths = sorted(self._directory.glob(f"{self._name}-*{SUFFIX}"))
+        return [read_archive(path, "checkpoint", migrations=migrations) for path in paths]
 
     @property
     def due(self) -> bool:

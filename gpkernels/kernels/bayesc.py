@@ -4,13 +4,16 @@ Everything has a leading axis of chains, and chains share only the genotypes. A 
 training set is missing data for it, so folds share one X'WX.
 
 Given the effects, pi and vb can hardly move, so plain Gibbs crawls along the ridge pi vb = constant. Here
-most sweeps also carry a Metropolis proposal (pi', vb'): each SNP is drawn under the proposal, and the whole
+each sweep also carries a Metropolis proposal (pi', vb'): each SNP is drawn under the proposal, and the whole
 is accepted with probability
 
     prior(pi', vb') / prior(pi, vb) * product over SNPs of Z_j(pi', vb') / Z_j(pi, vb),
 
 where Z_j = 1 - pi + pi BF_j normalises SNP j's conditional. The reverse move is the sweep in the opposite
 direction, which meets the same BF_j, so the direction must be random.
+
+Proposals keep heading the same way along the ridge until one is rejected (Gustafson's guided walk), which
+covers it sooner than a random walk. Across the ridge, the effects and vb are rescaled together.
 """
 
 from functools import partial
@@ -21,13 +24,12 @@ import jax.numpy as jnp
 from jax import lax, random
 from jax.scipy.special import log_ndtr, logit, ndtri
 
-from .sweep import Draws, Tiles, genetic_values, sweep
+from .sweep import Draws, Products, Tiles, genetic_values, sweep
 
-RIDGE, SCALE, PLAIN = range(3)
 TRACED = ("h2", "vg", "ve", "vb", "pi")
-_CYCLE = (RIDGE, SCALE, RIDGE, PLAIN)
 _PLAIN_START = 10  # sweeps before the first proposal, while the effects leave zero
-_TARGET_ACCEPTANCE = 0.55  # higher than usual, since a rejection also loses the sweep
+_TARGET_ACCEPTANCE = 0.8  # higher than usual, since a rejection loses the sweep and turns the walk around
+_OVERRELAXATION = -0.9  # the correlation between successive draws of the effects' common scale
 
 
 class Prior(NamedTuple):
@@ -60,7 +62,14 @@ class State(NamedTuple):
     ve: jax.Array
     vb: jax.Array
     pi: jax.Array
-    log_steps: jax.Array  # (2,) proposal widths along and across the ridge
+    step: jax.Array  # the next proposal's mean length and direction
+
+
+class Program(NamedTuple):
+    """What the compiled sampler is specialised to."""
+
+    any_binary: bool
+    products: Products
 
 
 class Sums(NamedTuple):
@@ -87,6 +96,23 @@ def _log_effect_prior(prior: Prior, pi: jax.Array, vb: jax.Array) -> jax.Array:
     return prior.effect_df / 2 * jnp.log(ratio) - ratio / 2
 
 
+def _rescale(key: jax.Array, problem: Problem, state: State, y: jax.Array, weights: jax.Array) -> State:
+    """Multiply every effect and the root of vb by one factor, with the fixed effects integrated out.
+
+    The factor's likelihood is that of a regression on the genetic values. The proposal leaves it invariant,
+    so only the prior decides. A factor that is not positive, or not a number, is refused.
+    """
+    keys, genetic = random.split(key), state.genetic * problem.train
+    genetic -= (problem.basis @ (weights * genetic)) @ problem.basis
+    information = weights @ genetic**2
+    best, spread = (weights * genetic) @ y / information, jnp.sqrt((1 - _OVERRELAXATION**2) * state.ve / information)
+    factor = best + _OVERRELAXATION * (1 - best) + spread * random.normal(keys[0])
+    new, old = (_log_effect_prior(problem.prior, state.pi, vb) for vb in (state.vb * factor**2, state.vb))
+    factor = jnp.where(jnp.log(random.uniform(keys[1])) < new - old - jnp.log(factor), factor, 1)
+    effects = state.effects * factor.astype(state.effects.dtype)
+    return state._replace(effects=effects, genetic=state.genetic * factor, vb=state.vb * factor**2)
+
+
 def _update_all_but_effects(
     key: jax.Array, problem: Problem, state: State, weights: jax.Array, snps: jax.Array, any_binary: bool
 ) -> tuple[State, jax.Array]:
@@ -96,6 +122,7 @@ def _update_all_but_effects(
     y = problem.y
     if any_binary:
         y = jnp.where(problem.binary, _liability(keys[0], state.fixed @ problem.basis + state.genetic, sd, y > 0), y)
+    state = _rescale(keys[5], problem, state, y, weights)
     rest = (y - state.genetic) * train
     fixed = problem.basis @ (weights * rest) + jnp.sqrt(state.ve) * random.normal(keys[1], state.fixed.shape)
     residual = rest - fixed @ problem.basis
@@ -115,10 +142,10 @@ def _update_all_but_effects(
     return state._replace(fixed=fixed, ve=ve, vb=vb, pi=pi), jnp.where(train, residual, imputed)
 
 
-def _propose(key: jax.Array, prior: Prior, state: State, move: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """A symmetric step in (logit pi, log(pi vb)), and the log ratio of the prior in those coordinates."""
-    step = jnp.where(move == PLAIN, 0, jnp.exp(state.log_steps[move % 2]) * random.normal(key))
-    along = (move == RIDGE) & prior.pi_free
+def _propose(key: jax.Array, prior: Prior, state: State, active: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A step in logit pi, or in log(pi vb) if pi is fixed, and the log ratio of the prior in those coordinates."""
+    step = active * state.step * random.uniform(key, minval=0.7, maxval=1.3)
+    along = prior.pi_free
     pi = jnp.where(along, jax.nn.sigmoid(logit(state.pi) + step), state.pi)
     vb = state.vb * jnp.where(along, state.pi / pi, jnp.exp(step))
     beta = prior.pi_in * jnp.log(pi / state.pi) + prior.pi_out * (jnp.log1p(-pi) - jnp.log1p(-state.pi))
@@ -145,25 +172,26 @@ def _log_normaliser(diagonal: jax.Array, q: jax.Array, ve: jax.Array, vb: jax.Ar
 
 
 def step(
-    tiles: Tiles, problem: Problem, state: State, iteration: jax.Array, adapt: jax.Array, any_binary: bool = True
+    tiles: Tiles, problem: Problem, state: State, iteration: jax.Array, adapt: jax.Array, program: Program
 ) -> State:
     """One iteration of every chain. Its random numbers depend on the chain's key and `iteration` alone."""
     dtype, weights = state.effects.dtype, tiles.weights
-    move = jnp.where(iteration < _PLAIN_START, PLAIN, jnp.array(_CYCLE)[iteration % len(_CYCLE)])
+    proposing = iteration >= _PLAIN_START
     backward = random.bernoulli(random.fold_in(random.key(0), iteration))
     snps = jnp.sum(tiles.diagonal > 0)
 
     def before(problem: Problem, state: State) -> tuple:
         keys = random.split(random.fold_in(random.wrap_key_data(problem.key), iteration), 5)
-        state, residual = _update_all_but_effects(keys[0], problem, state, weights, snps, any_binary)
-        pi, vb, log_ratio = _propose(keys[1], problem.prior, state, move)
+        state, residual = _update_all_but_effects(keys[0], problem, state, weights, snps, program.any_binary)
+        pi, vb, log_ratio = _propose(keys[1], problem.prior, state, proposing)
         uniform = random.uniform(keys[2], state.effects.shape, dtype, minval=1e-30)
         normal = random.normal(keys[3], state.effects.shape, dtype)
         draws = conditional_draws(tiles.diagonal, state.ve, vb, pi, uniform, normal)
         return state, (residual * weights).astype(dtype), draws, pi, vb, log_ratio, random.uniform(keys[4])
 
     state, residual, draws, pi, vb, log_ratio, luck = jax.vmap(before)(problem, state)
-    swept, effects, q = sweep(tiles, residual, state.effects, draws, (pi * vb / state.ve).astype(dtype), backward)
+    strength = (pi * vb / state.ve).astype(dtype)
+    swept, effects, q = sweep(tiles, residual, state.effects, draws, strength, backward, program.products)
 
     def after(state: State, change: jax.Array, effects: jax.Array, q: jax.Array, *proposal: jax.Array) -> State:
         pi, vb, log_ratio, luck = proposal
@@ -171,9 +199,9 @@ def step(
         chance = jnp.exp(jnp.minimum(jnp.nan_to_num(log_ratio + jnp.sum(new - old, dtype=float), nan=-jnp.inf), 0))
         genetic = state.genetic + change / jnp.where(weights > 0, weights, 1)
         moved = state._replace(effects=effects, genetic=genetic, pi=pi, vb=vb)
-        state = jax.tree.map(partial(jnp.where, (luck < chance) | (move == PLAIN)), moved, state)
-        tuning = adapt * (jnp.arange(2) == move) * (chance - _TARGET_ACCEPTANCE) * 4 / jnp.sqrt(1.0 + iteration)
-        return state._replace(log_steps=jnp.minimum(state.log_steps + tuning, 0.7))
+        state = jax.tree.map(partial(jnp.where, (luck < chance) | ~proposing), moved, state._replace(step=-state.step))
+        tuning = adapt * proposing * (chance - _TARGET_ACCEPTANCE) * 2 / jnp.sqrt(1.0 + iteration)
+        return state._replace(step=jnp.clip(state.step * jnp.exp(tuning), -2, 2))
 
     return jax.vmap(after)(state, residual - swept, effects, q, pi, vb, log_ratio, luck)
 
@@ -185,7 +213,6 @@ def _trace(problem: Problem, state: State) -> jax.Array:
     )
 
 
-@partial(jax.jit, static_argnames=("capacity", "any_binary"), donate_argnames=("state", "sums"))
 def advance(
     tiles: Tiles,
     problem: Problem,
@@ -196,7 +223,7 @@ def advance(
     count: jax.Array,
     adapt: jax.Array,
     capacity: int,
-    any_binary: bool,
+    program: Program,
 ) -> tuple[State, Sums, jax.Array]:
     """Run `count` iterations, add them to `sums`, and return their trace (capacity, chains, quantities).
 
@@ -205,13 +232,13 @@ def advance(
 
     def iterate(i: jax.Array, carry: tuple) -> tuple:
         state, sums, trace = carry
-        state = step(tiles, problem, state, start + i, adapt, any_binary)
+        state = step(tiles, problem, state, start + i, adapt, program)
         inside, windows = state.effects != 0, sums.windows
         if window is not None:
             windows += jnp.zeros(windows.shape, jnp.int32).at[:, window].max(inside.astype(jnp.int32))
         sums = Sums(sums.effects + state.effects, sums.inside + inside, windows, sums.fixed + state.fixed)
         return state, sums, trace.at[i].set(jax.vmap(_trace)(problem, state))
 
-    state = state._replace(genetic=genetic_values(tiles, state.effects))
+    state = state._replace(genetic=genetic_values(tiles, state.effects, program.products))
     trace = jnp.zeros((capacity, len(state.ve), len(TRACED) + problem.probes.shape[1]))
     return lax.fori_loop(0, count, iterate, (state, sums, trace))

@@ -78,6 +78,11 @@ def decode_by_sample(calls: jax.Array, table: jax.Array) -> jax.Array:
     return _look_up(codes, columns[:, None, None, :]).reshape(-1, len(calls))
 
 
+def counts_of_a2(calls: jax.Array) -> jax.Array:
+    """Words whose two-bit fields hold the copies of A2, or 3 for a missing call."""
+    return ((calls ^ (calls >> 1)) & LOW_BITS) | ((calls & LOW_BITS) << 1)
+
+
 def call_sums(calls: jax.Array) -> CallSums:
     if not is_packed(calls):
         dosages = calls.astype(float)

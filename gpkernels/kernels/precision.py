@@ -27,10 +27,15 @@ def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
     """A product that is exact for int8 and true float32 otherwise; a GPU's default is TF32."""
     if left.dtype == jnp.int8:
         return jnp.matmul(left, right, preferred_element_type=jnp.int32)
-    # With one row or column, XLA's CPU back end takes a path several times slower than with two.
+    # On a CPU, XLA has a quick product with a vector, but not with a single row or column, nor at the highest
+    # precision. Its default there is true float32 anyway.
     if left.ndim == right.ndim == 2 and right.shape[1] == 1:
-        return matmul(left, jnp.pad(right, ((0, 0), (0, 1))))[:, :1]
+        return matmul(left, right[:, 0])[:, None]
     if left.ndim == right.ndim == 2 and len(left) == 1:
-        return matmul(jnp.pad(left, ((0, 1), (0, 0))), right)[:1]
-    # Fused with a float64 sum that follows it, the product runs ten times slower on a CPU.
-    return lax.optimization_barrier(jnp.matmul(left, right, precision=lax.Precision.HIGHEST))
+        return matmul(left[0], right)[None]
+    plain, exact = (functools.partial(jnp.matmul, precision=p) for p in (lax.Precision.DEFAULT, lax.Precision.HIGHEST))
+    # Fused with what comes before or after it, the product can run ten times slower on a CPU.
+    if 1 in (left.ndim, right.ndim):
+        product = lax.platform_dependent(*lax.optimization_barrier((left, right)), cpu=plain, default=exact)
+        return lax.optimization_barrier(product)
+    return lax.optimization_barrier(exact(left, right))

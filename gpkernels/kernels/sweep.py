@@ -9,14 +9,17 @@ beforehand, the sequential sampler is the recursion
 It has one solution, so any iteration that stops changing has found exactly the sequential sweep's.
 """
 
+from dataclasses import dataclass
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from .decode import decode
+from .fused import Fused
 from .precision import matmul
 from .tiling import apart
 
@@ -27,10 +30,10 @@ _SUBSTITUTION_ROUNDS = 14
 
 
 class Tiles(NamedTuple):
-    calls: jax.Array  # (tiles, SNPs, ...)
-    table: jax.Array  # (tiles, SNPs, 4)
+    calls: jax.Array  # (tiles, ...), as their products store them
+    table: jax.Array  # likewise
     weights: jax.Array  # (samples,) W; zero for samples that take no part
-    gram: jax.Array  # (tiles, SNPs, SNPs) C above the diagonal, and zero elsewhere
+    gram: jax.Array  # (tiles, SNPs, SNPs) C
     diagonal: jax.Array  # (tiles, SNPs) of C; zero for a SNP that can never enter
     coupling: jax.Array  # (tiles,) largest absolute row sum of C below the diagonal
 
@@ -43,17 +46,43 @@ class Draws(NamedTuple):
     noise: jax.Array
 
 
-@jax.jit
-def prepare_tiles(calls: jax.Array, table: jax.Array, weights: jax.Array) -> Tiles:
+@dataclass(frozen=True)
+class Decoded:
+    """Products that decode a tile once for all chains. Vectors over samples are rows (chains, samples)."""
+
+    def store(self, calls: jax.Array, table: jax.Array) -> tuple[jax.Array, jax.Array]:
+        return calls, table
+
+    def arrange(self, rows: jax.Array) -> jax.Array:
+        return rows
+
+    def restore(self, rows: jax.Array, samples: int) -> jax.Array:
+        return rows
+
+    def open(self, calls: jax.Array, table: jax.Array) -> Any:
+        return decode(calls, table)
+
+    def t_dot(self, x: jax.Array, rows: jax.Array) -> jax.Array:
+        return matmul(x, rows.T).T
+
+    def dot(self, x: jax.Array, rows: jax.Array) -> jax.Array:
+        return matmul(rows, x)
+
+
+Products = Decoded | Fused
+
+
+@partial(jax.jit, static_argnames="products")
+def prepare_tiles(calls: jax.Array, table: jax.Array, weights: jax.Array, products: Products) -> Tiles:
     def gram_of(calls: jax.Array, table: jax.Array) -> jax.Array:
         x = decode(calls, table) * jnp.sqrt(weights)
         return matmul(x, x.T)
 
     def describe(tile: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, ...]:
         gram = apart(weights[0] >= 0, gram_of, jnp.zeros((calls.shape[1],) * 2, table.dtype), *tile)
-        return jnp.triu(gram, 1), jnp.diag(gram), jnp.abs(jnp.tril(gram, -1)).sum(axis=1).max()
+        return gram, jnp.diag(gram), jnp.abs(jnp.tril(gram, -1)).sum(axis=1).max()
 
-    return Tiles(calls, table, weights, *lax.map(describe, (calls, table)))
+    return Tiles(*products.store(calls, table), weights, *lax.map(describe, (calls, table)))
 
 
 def _substitute(start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, wanted: jax.Array) -> tuple:
@@ -75,7 +104,13 @@ def _substitute(start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Dra
 
 
 def _solve(
-    start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, wanted: jax.Array, lower: bool, others: tuple
+    start: jax.Array,
+    earlier: jax.Array,
+    old: jax.Array,
+    draws: Draws,
+    wanted: jax.Array,
+    backward: jax.Array,
+    others: tuple,
 ) -> tuple:
     """Guess which SNPs are in, solve the triangular system for their effects, and check the guess.
 
@@ -87,7 +122,8 @@ def _solve(
         gain = jnp.where(inside, 1 / draws.precision, 0)
         system = (earlier * gain[:, None, :]).swapaxes(1, 2)
         target = jnp.where(inside, start * gain + draws.noise, 0) - old
-        change = lax.linalg.triangular_solve(system, target[..., None], left_side=True, lower=lower, unit_diagonal=True)
+        solve = partial(lax.linalg.triangular_solve, left_side=True, unit_diagonal=True)
+        change = lax.cond(backward, partial(solve, lower=False), partial(solve, lower=True), system, target[..., None])
         new = jnp.where(inside, old + change[..., 0], 0)
         q = start - matmul(new - old, earlier)
         verdict = q * q > draws.threshold
@@ -98,52 +134,69 @@ def _solve(
     return tuple(jnp.where(wanted[:, None], own, other) for own, other in zip(solved, others))
 
 
+def _settle(
+    start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, weak: jax.Array, backward: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    easy = jnp.sum(start * start > draws.threshold, axis=1, dtype=jnp.int32) <= _FEW_SNPS
+    if len(old) >= _MANY_CHAINS:
+        easy |= weak
+    new, q, unsettled = _substitute(start, earlier, old, draws, easy)
+    return _solve(start, earlier, old, draws, unsettled | ~easy, backward, (new, q))
+
+
 def sweep(
-    tiles: Tiles, residual: jax.Array, effects: jax.Array, draws: Draws, strength: jax.Array, backward: jax.Array
+    tiles: Tiles,
+    residual: jax.Array,
+    effects: jax.Array,
+    draws: Draws,
+    strength: jax.Array,
+    backward: jax.Array,
+    products: Products,
 ) -> tuple[jax.Array, jax.Array, jax.Array]:
     """Return the new We (chains, samples), the new effects, and each SNP's q as the sweep met it.
 
     `strength` (chains,) is pi vb / ve. It only picks a chain's way to the solution, and no chain's way
     depends on another's, so neither does its rounding.
     """
-    arguments = tiles, residual, effects, draws, strength
-    return lax.cond(backward, partial(_sweep, backward=True), partial(_sweep, backward=False), *arguments)
+    count, size = tiles.diagonal.shape
+    weights = products.arrange(tiles.weights[None])
+    place = jnp.where(backward, -1, 1).astype(jnp.int32) * lax.iota(jnp.int32, size)
 
-
-def _sweep(
-    tiles: Tiles, residual: jax.Array, effects: jax.Array, draws: Draws, strength: jax.Array, backward: bool
-) -> tuple[jax.Array, jax.Array, jax.Array]:
-    count = len(tiles.diagonal)
-
-    def update(residual: jax.Array, old: jax.Array, calls: jax.Array, table: jax.Array, *tile: jax.Array) -> tuple:
-        gram, diagonal, coupling, *drawn = tile
-        x, own, earlier = decode(calls, table), Draws(*drawn), gram.T if backward else gram
-        start = matmul(x, residual.T).T + diagonal * old
-        easy = jnp.sum(start * start > own.threshold, axis=1, dtype=jnp.int32) <= _FEW_SNPS
-        if len(old) >= _MANY_CHAINS:
-            easy |= strength * coupling < _WEAK_COUPLING
-        new, q, unsettled = _substitute(start, earlier, old, own, easy)
-        hard = unsettled | ~easy
-        new, q = _solve(start, earlier, old, own, hard, not backward, (new, q))
-        return residual - matmul(new - old, x) * tiles.weights, new, q
+    def update(residual: jax.Array, t: jax.Array, calls: jax.Array, table: jax.Array) -> tuple:
+        x: Any = products.open(calls, table)
+        old, own = effects[:, t], Draws(*(d[:, t] for d in draws))
+        earlier = jnp.where(place[:, None] < place, tiles.gram[t], 0)
+        start = products.t_dot(x, residual) + tiles.diagonal[t] * old
+        new, q = _settle(start, earlier, old, own, strength * tiles.coupling[t] < _WEAK_COUPLING, backward)
+        return residual - products.dot(x, new - old) * weights, jnp.stack([new, q])
 
     def step(turn: jax.Array, state: tuple) -> tuple:
-        residual, new_effects, all_q = state
-        t = count - 1 - turn if backward else turn
-        old = effects[:, t]
-        tile = tiles.calls[t], tiles.table[t], tiles.gram[t], tiles.diagonal[t], tiles.coupling[t]
-        residual, new, q = apart(t >= 0, update, (residual, old, old), residual, old, *tile, *(d[:, t] for d in draws))
-        place = lax.dynamic_update_index_in_dim
-        return residual, place(new_effects, new, t, 1), place(all_q, q, t, 1)
+        residual, results = state
+        t = jnp.where(backward, count - 1 - turn, turn)
+        blank = jnp.zeros(results.shape[1:], results.dtype)
+        residual, result = apart(
+            weights[0, 0] >= 0, update, (residual, blank), residual, t, tiles.calls[t], tiles.table[t]
+        )
+        return residual, lax.dynamic_update_index_in_dim(results, result, t, 0)
 
-    return lax.fori_loop(0, count, step, (residual, jnp.zeros_like(effects), jnp.zeros_like(effects)))
+    empty = jnp.zeros((count, 2, len(effects), size), effects.dtype)
+    residual, results = lax.fori_loop(np.uint32(0), np.uint32(count), step, (products.arrange(residual), empty))
+    new, q = results.transpose(1, 2, 0, 3)
+    # An effect marks its SNP as in, so a draw that rounds to zero must not stay there.
+    new = jnp.where((new == 0) & (q * q > draws.threshold), 1e-20, new)
+    return products.restore(residual, len(tiles.weights)), new, q
 
 
-def genetic_values(tiles: Tiles, effects: jax.Array) -> jax.Array:
+def genetic_values(tiles: Tiles, effects: jax.Array, products: Products) -> jax.Array:
     """X b (chains, samples), afresh."""
 
     def add(total: jax.Array, tile: tuple) -> tuple[jax.Array, None]:
-        return apart(tiles.weights[0] >= 0, lambda c, t, b: total + matmul(b, decode(c, t)), total, *tile), None
+        def added(calls: jax.Array, table: jax.Array, part: jax.Array) -> jax.Array:
+            x: Any = products.open(calls, table)
+            return total + products.dot(x, part)
 
-    zero = jnp.zeros((len(effects), len(tiles.weights)), float)
-    return lax.scan(add, zero, (tiles.calls, tiles.table, effects.swapaxes(0, 1)))[0]
+        return apart(tiles.weights[0] >= 0, added, total, *tile), None
+
+    zero = products.arrange(jnp.zeros((len(effects), len(tiles.weights)), float))
+    total = lax.scan(add, zero, (tiles.calls, tiles.table, effects.swapaxes(0, 1)))[0]
+    return products.restore(total, len(tiles.weights))

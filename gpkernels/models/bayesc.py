@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.linalg import solve_triangular
 
+from ..analysis.chain_layout import choose_products
 from ..analysis.cohort import Cohort, Task, derive_seed, group_by
 from ..analysis.mcmc import Posterior, Sampler, Schedule, diagnose, has_converged, load_tiles, tile_size
 from ..data.checkpoint import Checkpoint, fingerprint
@@ -149,14 +150,14 @@ class _Run:
             pi = self.model.pi or pi
             vb = prior.effect_scale / pi**prior.tied / (prior.effect_df + 2)
             key = np.array([task.seed, derive_seed(task.seed, chain)], np.uint32)
-            start = np.zeros(shape, np.float32), 0 * y, np.zeros(columns), ve, vb, float(pi), np.log([0.2, 0.1])
+            start = np.zeros(shape, np.float32), 0 * y, np.zeros(columns), ve, vb, float(pi), 0.1
             yield Problem(key, y, train, basis, task.binary, probes, prior), State(*start)  # type: ignore[arg-type]
 
     def sampler(self) -> Sampler:
         cohort, model, tasks = self.cohort, self.model, self.tasks
         members = np.any([task.train for task in tasks], axis=0)
-        size = tile_size(self.geno.n_snps)
-        tiles = load_tiles(self.geno, self.centred * self.scale[:, None], cohort.weights * members, size)
+        size, products = tile_size(self.geno.n_snps), choose_products(self.geno, len(tasks) * self.chains)
+        tiles = load_tiles(self.geno, self.centred * self.scale[:, None], cohort.weights * members, size, products)
         columns = max(cohort.design(task.train).matrix.shape[1] for task in tasks)
         rows = [chain for task in tasks for chain in self._chains(task, columns, tiles.diagonal.shape)]
         problem, start = jax.tree.map(lambda *values: np.array(values), *rows)
@@ -165,7 +166,7 @@ class _Run:
             window = pad_rows(self.windows[0], tiles.diagonal.size).reshape(tiles.diagonal.shape)
         schedule = Schedule.of(model.iterations, model.burn_in, model.max_iterations)
         name = fingerprint(cohort.fingerprint, self.geno.stream.index, model, self.need, *jax.tree.leaves(problem))
-        return Sampler(tiles, problem, start, self.chains, schedule, window, Checkpoint(name))
+        return Sampler(tiles, products, problem, start, self.chains, schedule, window, Checkpoint(name))
 
     def summarise(self, task: Task, posterior: Posterior) -> Fit:
         design, back, snps = self.cohort.design(task.train), self._basis(task)[1], self.geno.n_snps

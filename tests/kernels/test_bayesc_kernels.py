@@ -1,4 +1,5 @@
 import itertools
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +13,11 @@ from gpkernels.analysis import mcmc
 from gpkernels.data.genotypes import centred_table
 from gpkernels.data.stream import pad_rows
 from gpkernels.kernels import bayesc, sweep
+from gpkernels.kernels.fused import Fused
 from tests.support import centred, lower_for_cuda
+
+DECODED = sweep.Decoded()
+PROGRAM = bayesc.Program(any_binary=True, products=DECODED)
 
 
 def sequential_sweep(x, weights, e, b, ve, vb, pi, uniform, normal, order):
@@ -32,47 +37,56 @@ def sequential_sweep(x, weights, e, b, ve, vb, pi, uniform, normal, order):
     return e, b
 
 
-@jax.jit
-def vectorised_sweep(tiles, e, b, ve, vb, pi, uniform, normal, backward):
+@partial(jax.jit, static_argnums=0)
+def vectorised_sweep(products, tiles, backward, e, b, ve, vb, pi, uniform, normal):
     draws = jax.vmap(bayesc.conditional_draws, (None, 0, 0, 0, 0, 0))(tiles.diagonal, ve, vb, pi, uniform, normal)
-    return sweep.sweep(tiles, e * tiles.weights, b, draws, pi * vb / ve, backward)
+    return sweep.sweep(tiles, e * tiles.weights, b, draws, pi * vb / ve, backward, products)
 
 
-def check_sweep(geno, backward):
-    """Sparse and dense chains, with weak and with strong coupling, side by side."""
+def check_sweep(geno, products):
+    """Sparse and dense chains, with weak and with strong coupling, in both directions."""
     rng = np.random.default_rng(1)
     x, (n, m) = centred(geno), (geno.n_samples, geno.n_snps)
     weights = rng.uniform(0.5, 2, n) * (rng.random(n) > 0.1)
     pi, vb, ve = np.array([0.04, 0.5, 0.1, 0.95]), np.array([1e-4, 1e-6, 1e-2, 1.0]), np.ones(4)
     b = rng.normal(size=(4, m)) * np.sqrt(vb)[:, None] * (rng.random((4, m)) < pi[:, None])
     e, uniform, normal = rng.normal(size=(4, n)), rng.random((4, m)), rng.normal(size=(4, m))
-    with jax.enable_x64(True):
-        tiles = mcmc.load_tiles(geno, centred_table(geno.frequencies), weights, 128)
-        table = pad_rows(centred_table(geno.frequencies), tiles.diagonal.size).reshape(tiles.table.shape)
-        tiles = sweep.prepare_tiles(tiles.calls, table, geno.pad_samples(weights, float))
+    tiles = mcmc.load_tiles(geno, centred_table(geno.frequencies), weights, 128, DECODED)
+    table = pad_rows(centred_table(geno.frequencies), tiles.diagonal.size).reshape(tiles.table.shape)
 
-        def tiled(values):
-            return pad_rows(values.T, tiles.diagonal.size).T.reshape(4, *tiles.diagonal.shape)
+    def tiled(values):
+        return pad_rows(values.T, tiles.diagonal.size).T.reshape(4, *tiles.diagonal.shape)
 
-        padded = geno.pad_samples(e.T, float).T
-        found = vectorised_sweep(tiles, padded, tiled(b), ve, vb, pi, tiled(uniform), tiled(normal), backward)
-    order = range(m)[::-1] if backward else range(m)
-    for k in range(4):
-        residual, effects = sequential_sweep(x, weights, e[k], b[k], ve[k], vb[k], pi[k], uniform[k], normal[k], order)
-        assert np.count_nonzero(effects) > 3
-        np.testing.assert_allclose(np.asarray(found[1])[k].ravel()[:m], effects, atol=1e-8)
-        np.testing.assert_allclose(np.asarray(found[0])[k, :n], residual * weights, atol=1e-7)
-
-
-@pytest.mark.parametrize("backward", [False, True])
-def test_sweep_equals_the_sequential_sampler(small, backward):
-    check_sweep(small.genotypes, backward)
+    chains = geno.pad_samples(e.T, float).T, tiled(b), ve, vb, pi, tiled(uniform), tiled(normal)
+    shares = [slice(4)] if products == DECODED else [slice(k, k + 1) for k in range(4)]
+    for backward in (False, True):
+        with jax.enable_x64(True):
+            exact = sweep.prepare_tiles(tiles.calls, table, geno.pad_samples(weights, float), products)
+            parts = [vectorised_sweep(products, exact, backward, *(a[share] for a in chains)) for share in shares]
+        found = [np.concatenate(part) for part in zip(*parts)]
+        order = range(m)[::-1] if backward else range(m)
+        for k, chain in enumerate(zip(e, b, ve, vb, pi, uniform, normal)):
+            residual, effects = sequential_sweep(x, weights, *chain, order)
+            assert np.count_nonzero(effects) > 3
+            np.testing.assert_allclose(found[1][k].ravel()[:m], effects, atol=1e-8)
+            np.testing.assert_allclose(found[0][k, :n], residual * weights, atol=1e-7)
 
 
-def test_sweep_equals_the_sequential_sampler_on_mice_with_repeated_snps(mice):
-    geno = mice[0].subset(snps=slice(0, 2500))
-    assert len(np.unique(geno.to_numpy(), axis=1).T) < 2400
-    check_sweep(geno, backward=False)
+@pytest.mark.parametrize("products", [DECODED, Fused(complete=False)])
+def test_sweep_equals_the_sequential_sampler(small, products):
+    assert small.genotypes.missing_rates.any()
+    check_sweep(small.genotypes, products)
+
+
+def test_sweep_equals_the_sequential_sampler_without_missing_calls():
+    check_sweep(gpk.simulate(150, 200, missing_rate=0).genotypes, Fused(complete=True))
+
+
+@pytest.mark.parametrize("products", [DECODED, Fused(complete=True)])
+def test_sweep_equals_the_sequential_sampler_on_mice_with_repeated_snps(mice, products):
+    geno = mice[0].subset(snps=slice(0, 1500))
+    assert len(np.unique(geno.to_numpy(), axis=1).T) < 1450
+    check_sweep(geno, products)
 
 
 def tiny_problem(x, y, chains, prior, binary=False, train=None, basis=None):
@@ -80,9 +94,8 @@ def tiny_problem(x, y, chains, prior, binary=False, train=None, basis=None):
     n, m = x.shape
     with jax.enable_x64(True):
         calls = geno.stream.source.rows(np.arange(m))[None]
-        tiles = sweep.prepare_tiles(
-            calls, centred_table(geno.frequencies)[None].astype("f"), geno.pad_samples(np.ones(n))
-        )
+        table = centred_table(geno.frequencies)[None].astype("f")
+        tiles = sweep.prepare_tiles(calls, table, geno.pad_samples(np.ones(n)), DECODED)
     train = geno.pad_samples(np.ones(n) if train is None else train, bool)
 
     def each(value):
@@ -119,11 +132,11 @@ def test_inclusion_probabilities_match_exact_enumeration():
         ones,
         vb * ones,
         ones / 2,
-        np.full((chains, 2), -12.0),
+        0 * ones,
     )
 
     def iterate(state, iteration):
-        state = bayesc.step(tiles, problem, state, iteration, 0.0, any_binary=False)
+        state = bayesc.step(tiles, problem, state, iteration, 0.0, PROGRAM)
         return state, state.effects[:, 0] != 0
 
     with jax.enable_x64(True):
@@ -135,29 +148,31 @@ def test_inclusion_probabilities_match_exact_enumeration():
 def test_joint_distribution_is_invariant():
     """Geweke's test: from a draw of the prior and the data, iterations must leave the parameters' prior intact.
 
-    Half the chains are probit, and half tie the scale of vb to pi.
+    Half the chains are probit, half tie the scale of vb to pi, and half estimate pi.
     """
     rng = np.random.default_rng(3)
-    n, m, chains = 16, 12, 8000
+    n, m, chains = 16, 12, 16_000
     x = np.where(rng.random((n, m)) < 0.6, rng.integers(3, size=(n, 1)), rng.integers(3, size=(n, m)))
-    binary, tied = np.arange(chains) % 2 == 1, np.arange(chains) // 2 % 2
+    kind = np.arange(chains) % 8
+    binary, tied, free = kind % 2 == 1, kind // 2 % 2, kind >= 4
     pi = rng.beta(2, 3, chains)
     vb, ve = 0.8 / pi**tied / rng.chisquare(6, chains), np.where(binary, 1, 4 / rng.chisquare(7, chains))
     b = rng.normal(size=(chains, m)) * np.sqrt(vb)[:, None] * (rng.random((chains, m)) < pi[:, None])
     tiles, problem, z = tiny_problem(x, 0, chains, (7, 4, 6, 0.8, 0, 2, 3), train=np.arange(n) > 2)
-    problem = problem._replace(binary=binary, prior=problem.prior._replace(tied=tied * 1.0))
-    state = bayesc.State(b[:, None].astype("f"), b @ z.T, np.zeros((chains, 1)), ve, vb, pi, np.zeros((chains, 2)))
+    problem = problem._replace(binary=binary, prior=problem.prior._replace(tied=tied * 1.0, pi_free=free))
+    heading = rng.choice([-0.7, 0.7], chains)
+    state = bayesc.State(b[:, None].astype("f"), b @ z.T, np.zeros((chains, 1)), ve, vb, pi, heading)
 
     def iterate(state, iteration):
         y = state.genetic + jnp.sqrt(state.ve)[:, None] * jax.random.normal(jax.random.key(iteration), (chains, n))
         y = jnp.where(binary[:, None], y > 0, y) * problem.train
-        return bayesc.step(tiles, problem._replace(y=y), state, iteration, 0.0), None
+        return bayesc.step(tiles, problem._replace(y=y), state, iteration, 0.0, PROGRAM), None
 
     with jax.enable_x64(True):
         end = jax.device_get(jax.lax.scan(iterate, state, jnp.arange(100, 160))[0])
-    assert np.corrcoef(pi, end.pi)[0, 1] < 0.1
+    assert np.corrcoef(pi[free], end.pi[free])[0, 1] < 0.1 and np.array_equal(pi[~free], end.pi[~free])
     np.testing.assert_allclose(end.genetic, end.effects[:, 0] @ z.T, atol=1e-3)
-    for group in (np.flatnonzero((binary == kind) & (tied == tie)) for kind in (0, 1) for tie in (0, 1)):
+    for group in (np.flatnonzero(kind == k) for k in range(8)):
         effects = end.effects[group, 0] / np.sqrt(end.vb[group, None])
         checks = [
             stats.kstest(end.pi[group], stats.beta(2, 3).cdf),
@@ -174,9 +189,9 @@ def test_sampler_lowers_for_cuda():
     x = np.random.default_rng(0).integers(3, size=(16, 8))
     tiles, problem, _ = tiny_problem(x, 0, 2, (5, 1, 5, 1, 1, 1, 1))
     ones = np.ones(2)
-    state = bayesc.State(np.zeros((2, 1, 8), "f"), problem.y, np.zeros((2, 1)), ones, ones, ones / 2, np.zeros((2, 2)))
+    state = bayesc.State(np.zeros((2, 1, 8), "f"), problem.y, np.zeros((2, 1)), ones, ones, ones / 2, ones)
     sums = bayesc.Sums(state.effects, np.zeros((2, 1, 8), "i"), np.zeros((2, 1), "i"), state.fixed)
     window = np.zeros((1, 8), "i")
-    program = lower_for_cuda(lambda *a: bayesc.advance(*a, 0, 5, 1.0, 5, True), tiles, problem, state, sums, window)
+    program = lower_for_cuda(lambda *a: bayesc.advance(*a, 0, 5, 1.0, 5, PROGRAM), tiles, problem, state, sums, window)
     assert "triangular_solve" in program
-    assert "dot_general" in lower_for_cuda(sweep.prepare_tiles, *tiles[:3])
+    assert "dot_general" in lower_for_cuda(partial(sweep.prepare_tiles, products=DECODED), *tiles[:3])

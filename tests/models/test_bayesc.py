@@ -1,9 +1,14 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
 
 import gpkernels as gpk
-from gpkernels.analysis import mcmc
+from gpkernels.analysis import chain_layout, mcmc
+from gpkernels.data.archive import read_archive
+from gpkernels.models import bayesc
 from tests.support import read_tsv
 
 QUICK = gpk.BayesC(iterations=300, chains=2)
@@ -29,7 +34,7 @@ def test_with_every_snp_in_it_is_gblup(small):
     bayes = gpk.BayesC(pi=1, iterations=4000, residual_df=1e8, effect_df=1e8, **pinned).fit(geno, y, **options)
     difference = bayes.fitted["prediction"] - gblup.fitted["prediction"]
     assert difference.std() < 0.03 * gblup.fitted["genetic_value"].std()
-    assert bayes.effects["PIP"][geno.variances > 0].min() > 0.999  # a draw can round to exactly zero
+    assert bayes.effects["PIP"][geno.variances > 0].min() == 1
 
 
 def test_held_out_phenotypes_change_nothing_with_automatic_stopping(small):
@@ -72,6 +77,34 @@ def test_resuming_gives_the_unbroken_result(small, tmp_path, monkeypatch):
     assert len(calls) == 8  # seven strides, and the one that was lost
     pd.testing.assert_frame_equal(resumed.effects, unbroken.effects, check_exact=True)
     pd.testing.assert_frame_equal(resumed.tables["trace"], unbroken.tables["trace"], check_exact=True)
+
+
+@pytest.mark.parametrize("tile", [64, 16])
+def test_a_format_1_checkpoint_resumes_with_any_tile_size(tile, tmp_path, monkeypatch):
+    rng = np.random.RandomState(1)
+    x = rng.binomial(2, 0.4, (40, 24))
+    y = 2.0 * x[:, 3] + rng.normal(size=40)
+    saved = shutil.copy(Path(__file__).parent / "format1/bayesc.state", tmp_path / "run-all.state")
+    earlier = np.concatenate(read_archive(saved, "checkpoint")["trace"])
+    monkeypatch.setattr(bayesc, "fingerprint", lambda *_: "run")  # the real name depends on how BLAS rounds
+    monkeypatch.setattr(bayesc, "tile_size", lambda _: tile)
+    with gpk.checkpoints(tmp_path):
+        model = gpk.BayesC(iterations=200, burn_in=10, chains=2).fit(x, y)
+    h2 = model.tables["trace"]["h2"].to_numpy().reshape(2, 200).T
+    np.testing.assert_array_equal(h2[:60], earlier[..., 0].astype("f"))
+    assert h2[60:].mean() == pytest.approx(h2[10:60].mean(), abs=0.1)
+    assert model.effects["PIP"][3] == 1  # so the sums of the first 60 iterations are counted too
+
+
+def test_chains_alone_and_in_uneven_shares_take_the_same_steps(small, monkeypatch):
+    def trace():
+        method = gpk.BayesC(iterations=14, burn_in=2, chains=3)
+        return method.fit(small.genotypes, small.phenotypes["trait1"]).tables["trace"]
+
+    monkeypatch.setenv("OMP_NUM_THREADS", "2")
+    alone = trace()
+    monkeypatch.setattr(chain_layout, "_CHAINS_WORTH_DECODING", 1)
+    pd.testing.assert_frame_equal(trace(), alone, rtol=1e-3)
 
 
 def test_binary_trait_finds_its_locus_and_survives_saving(small, tmp_path):

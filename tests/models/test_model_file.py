@@ -67,7 +67,7 @@ def test_other_kinds_and_later_formats_are_named(tmp_path, monkeypatch):
     with pytest.raises(gpk.InputError, match="is a pca file"):
         gpk.load_model(tmp_path / "other")
     with monkeypatch.context() as patch:
-        patch.setattr(archive, "FORMAT_VERSION", 99)
+        patch.setitem(archive.FORMAT_VERSIONS, "model", 99)
         archive.write_archive(tmp_path / "later", "model", {})
     with pytest.raises(gpk.InputError, match="Upgrade"):
         gpk.load_model(tmp_path / "later")
