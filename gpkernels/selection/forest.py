@@ -12,7 +12,8 @@ from ..runtime import progress
 from .base import Ranking
 from .separate import SeparateSelector
 
-GROUP_SNPS = 4096
+# LightGBM tallies every SNP of a group at each split, however few it tries. So small groups are quicker.
+LEAST_GROUP, LARGEST_GROUP, _GROUP_PER_TRIED = 256, 4096, 4
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,14 @@ class ForestImportance(SeparateSelector):
         train = task.train
         fixed, y, weights = cohort.design(train).matrix[train], task.y[train], cohort.weights[train]
         residuals = y - fixed @ np.linalg.solve((fixed.T * weights) @ fixed, (weights * y) @ fixed)
-        groups = -(-len(snps) // GROUP_SNPS)
+        share = split_share(len(snps), task.binary)
+        groups = -(-len(snps) // int(np.clip(_GROUP_PER_TRIED * share * len(snps), LEAST_GROUP, LARGEST_GROUP)))
         trees = -(-self.trees // groups)
-        share = groups * split_share(len(snps), task.binary)
         gains, shuffled = np.empty(len(snps)), np.random.default_rng(task.seed).permutation(len(snps))
         with progress("Growing trees", trees * groups) as advance:
             for number, group in enumerate(np.array_split(shuffled, groups)):
                 x, seed = dense_snps(cohort, snps[group], np.float32)[train], derive_seed(task.seed, number)
-                settings = forest_settings(x, share, self.min_leaf)
+                settings = forest_settings(x, groups * share, self.min_leaf)
                 forest = grow(x, residuals / (residuals.std() or 1), weights, trees, seed, settings, advance)
                 gains[group] = forest.feature_importance("gain")
         return Ranking.by_score(snps, gains / (gains.mean() or 1))

@@ -62,7 +62,7 @@ def test_forest_importance_agrees_with_scikit_learn(small):
 
 @every_selector
 def test_a_planted_locus_is_found_and_a_confounded_one_is_not(small, selector, monkeypatch):
-    monkeypatch.setattr(forest, "GROUP_SNPS", 200)
+    monkeypatch.setattr(forest, "LARGEST_GROUP", 200)
     x, rng = centred(small.genotypes), np.random.default_rng(5)
     common = np.flatnonzero(small.genotypes.variances > 0.4)
     causal, confounded = common[[0, -1]]
