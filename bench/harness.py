@@ -16,6 +16,7 @@ HERE = Path(__file__).parent.resolve()
 GPK = shlex.quote(str(Path(sys.executable).with_name("gpk")))
 PYTHON = shlex.quote(sys.executable)
 _REPEAT_BELOW_SECONDS, _COMPILING_NEGLIGIBLE_SECONDS = 15, 100
+_TIMED_OUT = 124  # the exit status of `timeout`
 
 
 @dataclass
@@ -34,14 +35,29 @@ class Timing:
         return Timing(self.reported(name), self.megabytes, self.output)
 
 
-def run_once(command: str) -> Timing:
+def run_once(command: str, limit: float = 0) -> Timing:
+    """Past a `limit` in seconds, the command is stopped and TimeoutError raised."""
     with tempfile.TemporaryFile("w+") as output, tempfile.NamedTemporaryFile("r") as usage:
         # GNU time reports the command's own peak; wait4 would start from this process's.
-        timed = ["/usr/bin/time", "-f", "%M", "-o", usage.name, "sh", "-c", command]
+        timed = [
+            "/usr/bin/time",
+            "-f",
+            "%M",
+            "-o",
+            usage.name,
+            "timeout",
+            "--foreground",
+            str(limit),
+            "sh",
+            "-c",
+            command,
+        ]
         started = time.perf_counter()
         status = subprocess.run(timed, stdout=output, stderr=subprocess.STDOUT, check=False).returncode
         seconds = time.perf_counter() - started
         output.seek(0)
+        if status == _TIMED_OUT:
+            raise TimeoutError(command)
         if status:
             raise RuntimeError(f"{command}\n{output.read()[-2000:]}")
         return Timing(seconds, int(usage.read()) / 1024, output.read())

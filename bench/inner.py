@@ -88,6 +88,12 @@ def relieff(prefix: str) -> None:
     np.savetxt("gpk.txt", ranks.set_index("ID")["score"].reindex(geno.variants["ID"]).fillna(0))
 
 
+def shape(name: str, job: str) -> None:
+    from .shapes import call
+
+    call(name, job)
+
+
 def skrebate() -> None:
     from skrebate import ReliefF
 

@@ -8,7 +8,7 @@ There are no peers here. The table shows where one job is out of line with its n
 import argparse
 import os
 import re
-import subprocess
+import shlex
 import sys
 import time
 from pathlib import Path
@@ -21,7 +21,7 @@ import gpkernels as gpk
 from gpkernels.models.registry import MODELS
 from gpkernels.selection.registry import SELECTORS
 
-from .harness import GPK, HERE
+from .harness import GPK, in_process, run_once
 
 SHAPES: dict[str, dict[str, Any]] = {
     "tiny": {"samples": 600, "snps": 1300, "inbred": True},
@@ -32,14 +32,18 @@ SHAPES: dict[str, dict[str, Any]] = {
     "levels": {"samples": 2000, "snps": 20_000},
 }
 _FUNCTIONS = {"cv": "cross_validate", "blocks": "haplotype_blocks"}
+_SAVED = {"predict": "model", "export": "model", "project": "pca"}  # they open what `fit` and `pca` wrote
 
 # Name: command, phenotype file and options.
 JOBS: dict[str, tuple[str, str | None, dict[str, Any]]] = {
     "grm": ("grm", None, {}),
     "pca": ("pca", None, {}),
+    "project": ("project", None, {}),
     "qc": ("qc", None, {"hwe": 1e-300, "indep_pairwise": (50, 10, 0.8)}),
     "blocks": ("blocks", None, {}),
     "fit": ("fit", "pheno", {}),
+    "predict": ("predict", "pheno", {}),
+    "export": ("export", "pheno", {"format": "plink"}),
     "cv": ("cv", "pheno", {}),
     "gwas": ("gwas", "pheno", {"pfilter": 0.001}),
     "gwas, binary": ("gwas", "case", {"pfilter": 0.001}),
@@ -61,10 +65,14 @@ def prepare(shape: str) -> None:
 
 def command_line(shape: str, job: str) -> str:
     command, pheno, options = JOBS[job]
-    flags = {"bfile": shape, "out": f"{shape}-out", **options}
-    flags |= {"pheno": f"{shape}.{pheno}", "covar": f"{shape}.herd"} if pheno else {}
+    saved = _SAVED.get(command)
+    flags = {"out": f"{shape}-{'saved' if job in ('fit', 'pca') else 'out'}", **options}
+    flags |= {"bfile": shape} if command != "export" else {}
+    flags |= {"pheno": f"{shape}.{pheno}"} if pheno and not saved else {}
+    flags |= {"covar": f"{shape}.herd"} if pheno and command != "export" else {}
     flags |= {"extract": f"{shape}.snps"} if "extract" in options else {}
-    words = [
+    words = [f"{shape}-saved.{saved}"] if saved else []
+    words += [
         f"--{name.replace('_', '-')} {' '.join(map(str, np.array([value], object).ravel()))}"
         for name, value in flags.items()
     ]
@@ -74,28 +82,35 @@ def command_line(shape: str, job: str) -> str:
 def call(shape: str, job: str) -> None:
     """Print the seconds of a first call in a fresh process, reading and compiling included."""
     (command, pheno, options), started = JOBS[job], time.perf_counter()
-    geno, options = gpk.read_plink(shape), dict(options)
+    geno, options, saved = gpk.read_plink(shape), dict(options), f"{shape}-saved"
     if options.pop("extract", None):
         geno = geno.subset(snps=geno.variants["ID"].isin(Path(f"{shape}.snps").read_text().split()))
     if pheno:
-        options["phenotypes"] = gpk.read_phenotypes(f"{shape}.{pheno}", geno)
         options["covariates"] = gpk.read_covariates(f"{shape}.herd", geno)
-    getattr(gpk, _FUNCTIONS.get(command, command))(geno, **options)
-    print(time.perf_counter() - started)
+    if command == "predict":
+        gpk.load_model(f"{saved}.model").predict(geno, **options)
+    elif command == "export":
+        gpk.write_plink_score(gpk.load_model(f"{saved}.model"), f"{shape}-out")
+    elif command == "project":
+        gpk.load_pca(f"{saved}.pca").project(geno)
+    else:
+        options |= {"phenotypes": gpk.read_phenotypes(f"{shape}.{pheno}", geno)} if pheno else {}
+        result = getattr(gpk, _FUNCTIONS.get(command, command))(geno, **options)
+        if job in ("fit", "pca"):
+            result.save(f"{saved}.{'model' if job == 'fit' else job}")
+    print("seconds", time.perf_counter() - started)
 
 
 def measure(shape: str, job: str, api: bool, limit: float) -> str:
-    through_api = [sys.executable, "-c", f"from bench.shapes import call; call({shape!r}, {job!r})"]
-    arguments = through_api if api else ["sh", "-c", command_line(shape, job)]
-    environment, started = {**os.environ, "PYTHONPATH": str(HERE.parent)}, time.perf_counter()
+    command = f"exec env {in_process('shape', shape, shlex.quote(job))}" if api else command_line(shape, job)
     try:
-        run = subprocess.run(arguments, capture_output=True, text=True, timeout=limit, env=environment, check=False)
-    except subprocess.TimeoutExpired:
+        timing = run_once(command, limit)
+    except TimeoutError:
         return f"> {limit:g}"
-    if run.returncode:
-        print(f"{shape}, {job}: {run.stderr[-400:]}", file=sys.stderr)
+    except RuntimeError as error:
+        print(error, file=sys.stderr)
         return "failed"
-    return f"{float(run.stdout) if api else time.perf_counter() - started:.1f}"
+    return f"{(timing.inner() if api else timing).seconds:.1f}"
 
 
 def main() -> None:
