@@ -13,7 +13,8 @@ def _describe(trait: str, summary: dict[str, Any]) -> str:
     parts.append(f"{summary['snps_tested']:,} SNPs tested")
     if top := summary.get("top"):
         parts += [f"inflation {summary['inflation']:.2f}", f"{summary['genome_wide_hits']:,} below 5e-8"]
-        parts.append(f"top {top['ID']} at {top['CHROM']}:{top['POS']} with -log10 p = {top['NEG_LOG10_P']:.1f}")
+        place = f" at {top['CHROM']}:{top['POS']}" if top["POS"] > 0 else ""
+        parts.append(f"top {top['ID']}{place} with -log10 p = {top['NEG_LOG10_P']:.1f}")
     return ", ".join(parts)
 
 

@@ -3,20 +3,22 @@ import gpkernels as gpk
 from .command import command
 from .flags import GenotypeFlags, TableFlags
 from .inputs import load_genotypes, load_study
-from .methods import SelectionFlags, build_selection
+from .methods import Groups, SelectionFlags, build_selection, load_groups
 from .run import Run
 
 
 @command
-def select(run: Run, genotypes: GenotypeFlags, tables: TableFlags, selection: SelectionFlags) -> None:
+def select(
+    run: Run, genotypes: GenotypeFlags, tables: TableFlags, selection: SelectionFlags, groups: Groups = None
+) -> None:
     """Rank SNPs on all samples, and write an --extract list for each size.
 
     Example: gpk select --bfile mice --pheno mice.pheno --pheno-name HDL --select conditional-block --sizes 500
     """
     methods, geno = build_selection(run, selection), load_genotypes(run, genotypes)
-    phenotypes, options = load_study(run, tables, geno)
+    phenotypes, options = load_study(run, tables, geno, groups)
     run.will_write(".rank.tsv")
-    result = gpk.select(geno, phenotypes, **methods, **options)
+    result = gpk.select(geno, phenotypes, groups=load_groups(run, groups, tables, geno), **methods, **options)
     run.lap("compute")
     run.write_table(".rank.tsv", result.ranks)
     for (trait, recipe), ids in result.lists.items():

@@ -3,12 +3,16 @@
 import numpy as np
 import pandas as pd
 
+from ..data.filters import chromosome_names
+
 _APART = 2**36  # further than any two positions of one chromosome
 
 
 def genome_coordinates(variants: pd.DataFrame) -> np.ndarray:
     """One axis for all chromosomes, in order of appearance. Unplaced SNPs follow, each far from any other."""
-    codes, names = variants["CHROM"].factorize()
+    codes, labels = variants["CHROM"].factorize()
+    merged, names = chromosome_names(labels).factorize()
+    codes = merged[codes]
     position = variants["POS"].to_numpy(np.int64)
     placed = (position > 0) & (names != "0")[codes]
     return np.where(placed, codes * _APART + position, (len(names) + np.arange(len(codes))) * _APART)

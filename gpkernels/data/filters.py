@@ -87,6 +87,8 @@ def _on_chromosomes(variants: pd.DataFrame, wanted: str | Iterable[object]) -> n
     for item in chromosome_names(wanted.replace(",", " ").split() if isinstance(wanted, str) else list(wanted)):
         span = None if item in present else re.fullmatch(r"(\d+)-(?:CHR)?(\d+)", item)
         labels |= {n for n in present if n.isdecimal() and int(span[1]) <= int(n) <= int(span[2])} if span else {item}
+    if absent := sorted(label for label in labels - present if not label.isdecimal()):
+        log.warning(f"No SNP is on chromosome {some(absent)}. If it has a number here, as 23 or 30 for X, give that.")
     return names.isin(labels).to_numpy()
 
 

@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..errors import InputError
 from ..kernels import decode, products
-from ..runtime import require_memory
+from ..runtime import log, require_memory
 from . import plan
 from .sources import Encoded, SampleSubset, Source
 from .stream import Stream, pad_rows
@@ -44,6 +44,14 @@ def _frame_values(frame: pd.DataFrame) -> np.ndarray:
     # Nullable columns would otherwise give objects.
     values = frame.to_numpy()
     return frame.to_numpy(float, na_value=np.nan) if values.dtype == object else values
+
+
+def _looks_like_inbred_codes(blocks: list[np.ndarray]) -> bool:
+    """Whether there are too many 1s for a diploid matrix to have no 2 by chance."""
+    if any(np.any(block == 2) for block in blocks):
+        return False
+    ones = int(sum(np.count_nonzero(block == 1) for block in blocks))
+    return ones > max(sum(block.size for block in blocks) / 10, 200)
 
 
 class Genotypes:
@@ -86,6 +94,8 @@ class Genotypes:
                     + (" If the codes are -1/0/1, add 1." if outside[0] == -1 else "")
                 )
         packed = values.dtype.kind != "f" or not any(np.any(block > np.floor(block)) for block in blocks)
+        if packed and _looks_like_inbred_codes(blocks):
+            log.warning("No genotype is 2, so each 1 is read as a heterozygote. If 0/1 codes inbred lines, double it.")
         calls = np.concatenate([decode.encode(block, packed) for block in blocks])
         return cls(Encoded(calls), complete(samples, SAMPLE_DEFAULTS), complete(variants, VARIANT_DEFAULTS))
 

@@ -27,6 +27,12 @@ class HasSamples(Protocol):
     samples: pd.DataFrame
 
 
+def _samples(genotypes: HasSamples) -> pd.DataFrame:
+    if isinstance(genotypes, pd.DataFrame | np.ndarray):
+        raise InputError("To read a table for a matrix of genotypes, wrap that in `gpk.Genotypes.from_matrix` first.")
+    return genotypes.samples
+
+
 def _matches(text: pa.Array, pattern: str) -> np.ndarray:
     return pc.match_substring_regex(text, pattern).to_numpy(zero_copy_only=False)
 
@@ -128,7 +134,7 @@ def read_phenotypes(
     path: PathLike, genotypes: HasSamples, names: Sequence[str] = (), minus_nine: str = "auto"
 ) -> pd.DataFrame:
     """The named columns, or all of them, with a row per genotyped sample and NaN for missing."""
-    return _read(path, genotypes.samples, names, (), minus_nine, "PHENO")
+    return _read(path, _samples(genotypes), names, (), minus_nine, "PHENO")
 
 
 def read_covariates(
@@ -139,7 +145,7 @@ def read_covariates(
     minus_nine: str = "auto",
 ) -> pd.DataFrame:
     """Like `read_phenotypes`. Text columns, and the numeric codes named in `factors`, are factors."""
-    table = _read(path, genotypes.samples, names, factors, minus_nine, "COVAR")
+    table = _read(path, _samples(genotypes), names, factors, minus_nine, "COVAR")
     for name, column in table.select_dtypes(exclude="number").items():
         # Measurements with units, percentages and dates all arrive here.
         if name not in factors and (levels := column.nunique()) > _MANY_LEVELS:

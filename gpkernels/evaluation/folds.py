@@ -69,12 +69,12 @@ class FoldPlan:
         if not isinstance(self.folds, int):
             return self.folds
         samples = int(task.train.sum())
-        most = samples // MIN_TEST_SAMPLES
-        if self.groups is not None:
-            most = min(most, len(np.unique(self.groups[task.train])))
+        most, units = samples // MIN_TEST_SAMPLES, f"{samples:,} samples"
+        if self.groups is not None and (groups := len(np.unique(self.groups[task.train]))) < most:
+            most, units = groups, f"{groups:,} groups"
         if self.folds > most:
             raise InputError(
-                f"The {samples:,} samples of trait {task.trait!r} make at most {most:,} folds, not {self.folds:,}."
+                f"The {units} of trait {task.trait!r} make at most {most:,} folds, not {self.folds:,}. Ask for fewer."
             )
         codes = deal(task, np.full(self.folds, 1 / self.folds), self.groups, derive_seed(self.seed, repeat))
         return codes, [str(fold + 1) for fold in range(self.folds)]

@@ -28,14 +28,17 @@ class Outcome:
 Outcomes = dict[tuple[Recipe, int], Outcome]  # by recipe and position of the split
 
 
-def _restore(checkpoint: Checkpoint, grid: Grid, splits: int) -> Outcomes:
+def _restore(checkpoint: Checkpoint, grid: Grid, tasks: list[Task]) -> Outcomes:
     outcomes = {}
     for part in checkpoint.load():
         for recipe, split, test, replicated, *rest in part["cells"]:
-            outcomes[Recipe(*recipe), split] = Outcome(Prediction(*test), replicated and Prediction(*replicated), *rest)
+            outcome = Outcome(Prediction(*test), replicated and Prediction(*replicated), *rest)
+            # The checkpoint's name does not cover --trait-type, but only a binary trait has probabilities.
+            if (outcome.test.probability is not None) == tasks[split].binary:
+                outcomes[Recipe(*recipe), split] = outcome
     # Such fits go on from their own checkpoint, which belongs to the whole batch.
     finished = Counter(recipe for recipe, _ in outcomes)
-    partial = {recipe for recipe in grid.recipes if finished[recipe] < splits and grid.advances_together(recipe)}
+    partial = {recipe for recipe in grid.recipes if finished[recipe] < len(tasks) and grid.advances_together(recipe)}
     outcomes = {key: outcome for key, outcome in outcomes.items() if key[0] not in partial}
     if outcomes:
         log.info(f"Resuming after {len(outcomes):,} finished fits")
@@ -59,7 +62,7 @@ def run_grid(
     checkpoint = Checkpoint(
         fingerprint(cohort.fingerprint, grid.models, grid.selectors, grid.min_cluster_size, *inputs)
     )
-    outcomes, unsaved = _restore(checkpoint, grid, len(splits)), []
+    outcomes, unsaved = _restore(checkpoint, grid, tasks), []
     need = Need.PREDICTIONS if replication is None else Need.PREDICTOR
     with progress(label, len(grid.recipes) * len(splits)) as advance:
         advance(len(outcomes))

@@ -121,10 +121,11 @@ def select(
     select: Any = "pvalue",
     sizes: Any = None,
     p_thresholds: Any = None,
+    groups: Any = None,
     **options: Unpack[StudyOptions],
 ) -> Selection:
     """Rank SNPs on all phenotyped samples. Cross-validating on these lists would overstate accuracy."""
-    study = prepare_study(genotypes, phenotypes, options)
+    study = prepare_study(genotypes, phenotypes, options, groups)
     cohort = study.cohort
     grid = Grid.build("gblup", select, sizes, cohort.geno.n_snps, p_thresholds, seed=study.seed)
     if not grid.selectors:

@@ -115,3 +115,15 @@ def test_a_grm_keeps_ids_with_spaces(tmp_path):
     assert gpk.read_grm(tmp_path / "k").samples.equals(samples)
     (tmp_path / "k.grm.id").write_text("f a\nf  b\n")
     assert gpk.read_grm(tmp_path / "k").samples["IID"].tolist() == ["a", "b"]
+
+
+def test_likely_slips_are_named(small, caplog):
+    lines = np.random.default_rng(0).integers(2, size=(30, 40))
+    gpk.Genotypes.from_matrix(2 * lines)
+    assert not caplog.text
+    gpk.Genotypes.from_matrix(lines)
+    assert "double it" in caplog.text
+    gpk.filter_genotypes(small.genotypes, not_chr="X")
+    assert "No SNP is on chromosome X" in caplog.text.replace("'", "")
+    with pytest.raises(gpk.InputError, match="from_matrix"):
+        gpk.read_phenotypes("y.csv", lines)

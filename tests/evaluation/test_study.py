@@ -227,3 +227,14 @@ def test_delong_and_hosmer_lemeshow_match_their_formulas():
     statistic = np.sum((cases - expected) ** 2 * (1 / expected + 1 / (20 - expected)))
     assert binary.hosmer_lemeshow(first)[0] == pytest.approx(statistic)
     assert binary.hosmer_lemeshow(binary.Pooled(y, risk, risk**3))[1] < 1e-6 < binary.hosmer_lemeshow(first)[1]
+
+
+def test_resuming_with_another_trait_type_takes_none_of_the_old_fits(small, tmp_path):
+    def study(trait_type):
+        options = {"models": "gblup", "folds": np.arange(203) % 3, "trait_type": trait_type}
+        return gpk.cross_validate(small.genotypes, 1.0 * (small.phenotypes["trait1"] > 0), **options).predictions
+
+    expected = study("binary")
+    with gpk.checkpoints(tmp_path, every=0):
+        study("quantitative")
+        pd.testing.assert_frame_equal(study("binary"), expected)

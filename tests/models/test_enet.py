@@ -107,6 +107,12 @@ def twins(data):
     return data[0].to_numpy()[family], np.random.default_rng(2).normal(size=N)[family], family
 
 
+def test_select_tunes_on_whole_groups_too(twins):
+    calls, y, family = twins
+    plain, grouped = (gpk.select(calls, y, select="enet", groups=g).ranks for g in (None, family))
+    assert len(grouped) < len(plain) / 2
+
+
 def test_tuning_on_whole_groups_does_not_reward_memorising_relatives(twins):
     calls, y, family = twins
     plain, grouped = (gpk.fit(calls, y, model="enet", groups=groups).fitted for groups in (None, family))

@@ -186,3 +186,8 @@ def test_spaced_replicates_differ_and_follow_the_seed(study):
     one, other = (selector_class("spaced")(seed=seed).rank(*study)[0] for seed in (1, 2))
     assert len({tuple(one.top(10, replicate)) for replicate in range(10)}) > 7
     assert not np.array_equal(one.top(10), other.top(10)) and one.top(M) is None
+
+
+def test_both_spellings_of_a_chromosome_share_an_axis():
+    places = genome_coordinates(pd.DataFrame({"CHROM": ["1", "chr1", "2", "chr0"], "POS": [100, 150, 100, 100]}))
+    assert places[1] - places[0] == 50 and np.diff(places)[1:].min() > 1e9
