@@ -4,32 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from ..runtime import log, progress
+from ..runtime import progress
 from .cohort import Cohort, Task
 from .elastic_net import BATCH, TOLERANCE, Path, Solver, check_settings
-from .groups import deal
+from .groups import INNER_FOLDS, inner_folds
 
-MIXINGS = (0.1, 0.5, 1.0)
-INNER_FOLDS = 5  # with every mixing, they must fit in one BATCH
+MIXINGS = (0.1, 0.5, 1.0)  # with every inner fold, they must fit in one BATCH
 _SEARCH_TOLERANCE = 1e-2
 _SEARCH_GRID = np.geomspace(1, 0.01, 30)  # shares of the smallest penalty that keeps every SNP out
 _PATIENCE = 4
-
-
-def _inner_folds(task: Task, groups: np.ndarray | None) -> np.ndarray:
-    """A fold per training sample, dealt so that each fold spans the trait; -1 for the others."""
-    if groups is not None:
-        # With fewer groups than folds, the spare folds are empty and add nothing to the loss.
-        folds = deal(task, np.full(INNER_FOLDS, 1 / INNER_FOLDS), groups, task.seed)
-        if all(len(np.unique(task.y[task.train & (folds != fold)])) > 1 for fold in range(INNER_FOLDS)):
-            return folds
-        log.warning(f"{task.trait} varies in too few groups, so the elastic net is tuned on folds that divide them")
-    shuffled = np.random.default_rng(task.seed).permutation(np.flatnonzero(task.train))
-    if task.binary:
-        shuffled = shuffled[np.argsort(task.y[shuffled], kind="stable")]
-    folds = np.full(len(task.y), -1)
-    folds[shuffled] = np.arange(len(shuffled)) % INNER_FOLDS
-    return folds
 
 
 def _has_turned(losses: np.ndarray, weights: np.ndarray) -> bool:
@@ -42,7 +25,7 @@ def _has_turned(losses: np.ndarray, weights: np.ndarray) -> bool:
 
 def _validate(solver: Solver, grid: np.ndarray, mixings: np.ndarray, stop_early: bool) -> np.ndarray:
     """Cross-validated loss at each penalty of `grid` (steps, mixings); infinite where the path had stopped."""
-    folds = _inner_folds(solver.task, solver.cohort.groups)
+    folds = inner_folds(solver.task, solver.cohort.groups)
     weights = solver.weights[:, None] * (folds[:, None] != np.arange(INNER_FOLDS))
     weights = np.tile(weights / weights.sum(axis=0), len(mixings))
     own_column = folds.clip(0) + INNER_FOLDS * np.arange(len(mixings))[:, None]

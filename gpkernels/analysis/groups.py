@@ -10,9 +10,12 @@ import pandas as pd
 from ..data.tables import align
 from ..data.traits import label
 from ..errors import InputError
+from ..runtime import log
 
 if TYPE_CHECKING:
     from .cohort import Task
+
+INNER_FOLDS = 5
 
 
 def label_codes(labels: Any, samples: pd.DataFrame, what: str) -> tuple[np.ndarray, list[str]]:
@@ -59,3 +62,19 @@ def deal(task: Task, shares: np.ndarray, groups: np.ndarray | None, seed: int) -
         filled[emptiest] += sizes[g]
     parts[members] = part_of_group[group]
     return parts
+
+
+def inner_folds(task: Task, groups: np.ndarray | None) -> np.ndarray:
+    """A fold per training sample, dealt so that each fold spans the trait; -1 for the others."""
+    if groups is not None:
+        # With fewer groups than folds, the spare folds are empty and add nothing to the loss.
+        folds = deal(task, np.full(INNER_FOLDS, 1 / INNER_FOLDS), groups, task.seed)
+        if all(len(np.unique(task.y[task.train & (folds != fold)])) > 1 for fold in range(INNER_FOLDS)):
+            return folds
+        log.warning(f"{task.trait} varies in too few groups, so it gets inner folds that divide them")
+    shuffled = np.random.default_rng(task.seed).permutation(np.flatnonzero(task.train))
+    if task.binary:
+        shuffled = shuffled[np.argsort(task.y[shuffled], kind="stable")]
+    folds = np.full(len(task.y), -1)
+    folds[shuffled] = np.arange(len(shuffled)) % INNER_FOLDS
+    return folds

@@ -11,10 +11,10 @@ import numpy as np
 
 from ..errors import require_between
 from .cohort import Cohort, Task
+from .groups import inner_folds
 from .logistic import calibrate
 
 _TUBE = 0.1  # half-width of the regression tube, in standard deviations of the trait
-_CALIBRATION_FOLDS = 5
 
 
 def require_cost(cost: float) -> None:
@@ -58,15 +58,14 @@ class SvmProblem:
         dual, intercept = self._solve(np.ones(len(self.kernel), bool))
         return Solution(dual, np.r_[intercept, dual @ self.columns])
 
-    def calibration(self) -> list[float]:
-        """Platt's intercept and slope, from the margins of samples left out of stratified inner folds."""
+    def calibration(self, groups: np.ndarray | None) -> list[float]:
+        """Platt's intercept and slope, from the margins of samples left out of inner folds."""
         y = self.task.y[self.task.train]
         margins = np.zeros(len(y))
         # With a single case or control there is nothing to leave out, and the prevalence is all we know.
-        if (count := int(min(_CALIBRATION_FOLDS, y.sum(), (1 - y).sum()))) > 1:
-            folds = np.empty(len(y), int)
-            folds[np.lexsort((np.random.default_rng(self.task.seed).random(len(y)), y))] = np.arange(len(y)) % count
-            for fold in range(count):
+        if min(y.sum(), (1 - y).sum()) > 1:
+            folds = inner_folds(self.task, groups)[self.task.train]
+            for fold in np.unique(folds):
                 dual, intercept = self._solve(folds != fold)
                 margins[folds == fold] = self.kernel[folds == fold] @ dual + intercept
         return calibrate(margins, y)

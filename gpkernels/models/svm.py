@@ -81,7 +81,7 @@ class SVM(Model):
         design = cohort.design(train)
         additive = LinearScore.of(task.using(np.empty(0, int)), design, np.empty(0), fixed)
         if task.binary:
-            additive.link, additive.calibration = "logit", problem.calibration()
+            additive.link, additive.calibration = "logit", problem.calibration(cohort.groups)
         summary = {"support_vectors": np.count_nonzero(dual), "fixed_effects": describe_fixed(design, fixed)}
         fit = Fit(None, additive.from_score(kernel @ dual, cohort), summary)
         if need >= Need.PREDICTOR:

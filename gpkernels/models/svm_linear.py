@@ -33,6 +33,6 @@ class LinearSVM(Model):
         design, effects = cohort.design(train), features.t_dot(dual, train) * features.scales / features.count
         score = LinearScore.of(task, design, effects, fixed)
         if task.binary:
-            score.link, score.calibration = "logit", problem.calibration()
+            score.link, score.calibration = "logit", problem.calibration(cohort.groups)
         summary = {"support_vectors": np.count_nonzero(dual), "fixed_effects": describe_fixed(design, fixed)}
         return Fit(score, score.from_score(dual @ features.gram[train] / features.count, cohort), summary)

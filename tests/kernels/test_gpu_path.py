@@ -12,6 +12,7 @@ import gpkernels as gpk
 from gpkernels.kernels import association, decode, products
 from gpkernels.kernels.operand import Indicators
 from gpkernels.kernels.precision import float64
+from gpkernels.models import bayesc
 from tests.support import lower_for_cuda
 
 
@@ -60,11 +61,14 @@ def test_genotype_products_lower_to_int8(as_gpu):
         )
 
 
-def test_jobs_give_the_same_results_by_the_gpu_route(small, as_gpu):
+def test_jobs_give_the_same_results_by_the_gpu_route(small, as_gpu, monkeypatch):
+    monkeypatch.setattr(bayesc, "tile_size", lambda _: 128)  # or the padding would shift the random numbers
+
     def run():
         geno, y = small.genotypes.subset(snps=slice(None)), small.phenotypes["trait1"]
         model = gpk.GBLUP().fit(geno, y, solver="iterative")
-        return model.predict(geno)["genetic_value"], gpk.gwas(geno, y).table["BETA"], gpk.grm(geno).matrix
+        bayes = gpk.BayesC(iterations=6, chains=1).fit(geno, y).effects["BETA"]
+        return model.predict(geno)["genetic_value"], gpk.gwas(geno, y).table["BETA"], gpk.grm(geno).matrix, bayes
 
     with gpk.memory_limit(64):
         expected = run()

@@ -79,12 +79,13 @@ def test_resuming_gives_the_unbroken_result(small, tmp_path, monkeypatch):
     pd.testing.assert_frame_equal(resumed.tables["trace"], unbroken.tables["trace"], check_exact=True)
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("tile", [64, 16])
-def test_a_format_1_checkpoint_resumes_with_any_tile_size(tile, tmp_path, monkeypatch):
+def test_a_released_checkpoint_resumes_with_any_tile_size(tile, version, tmp_path, monkeypatch):
     rng = np.random.RandomState(1)
     x = rng.binomial(2, 0.4, (40, 24))
     y = 2.0 * x[:, 3] + rng.normal(size=40)
-    saved = shutil.copy(Path(__file__).parent / "format1/bayesc.state", tmp_path / "run-all.state")
+    saved = shutil.copy(Path(__file__).parent / f"format{version}/bayesc.state", tmp_path / "run-all.state")
     earlier = np.concatenate(read_archive(saved, "checkpoint")["trace"])
     monkeypatch.setattr(bayesc, "fingerprint", lambda *_: "run")  # the real name depends on how BLAS rounds
     monkeypatch.setattr(bayesc, "tile_size", lambda _: tile)

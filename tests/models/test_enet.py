@@ -107,6 +107,13 @@ def twins(data):
     return data[0].to_numpy()[family], np.random.default_rng(2).normal(size=N)[family], family
 
 
+def test_svm_probabilities_on_whole_groups_do_not_trust_memorised_relatives(twins):
+    calls, y, family = twins
+    fits = (gpk.fit(calls, y > 0, model="svm-linear", groups=groups).fitted for groups in (None, family))
+    plain, grouped = (np.mean(np.abs(fit["probability"] - (y > 0))) for fit in fits)
+    assert plain < 0.1 and grouped > 0.3
+
+
 def test_select_tunes_on_whole_groups_too(twins):
     calls, y, family = twins
     plain, grouped = (gpk.select(calls, y, select="enet", groups=g).ranks for g in (None, family))
@@ -129,8 +136,8 @@ def test_tuning_on_whole_groups_does_not_reward_memorising_relatives(twins):
 )
 def test_groups_reach_every_inner_fold(twins, monkeypatch, job):
     calls, y, family = twins
-    drawn, draw = [], elastic_net_tuning._inner_folds
-    monkeypatch.setattr(elastic_net_tuning, "_inner_folds", lambda *given: drawn.append(draw(*given)) or drawn[-1])
+    drawn, draw = [], elastic_net_tuning.inner_folds
+    monkeypatch.setattr(elastic_net_tuning, "inner_folds", lambda *given: drawn.append(draw(*given)) or drawn[-1])
     job(calls, y, groups=family)
     assert drawn and all(pd.Series(folds).groupby(family).nunique().max() == 1 for folds in drawn)
 
