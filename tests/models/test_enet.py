@@ -12,6 +12,7 @@ import gpkernels as gpk
 from gpkernels.analysis import elastic_net_tuning
 from gpkernels.analysis.cohort import Cohort, Task
 from gpkernels.analysis.elastic_net import elastic_net_path
+from gpkernels.analysis.support_vectors import SvmProblem
 from gpkernels.errors import InputError
 from gpkernels.kernels.proximal import Problems, descend
 from gpkernels.models.enet import ElasticNet
@@ -107,11 +108,13 @@ def twins(data):
     return data[0].to_numpy()[family], np.random.default_rng(2).normal(size=N)[family], family
 
 
-def test_svm_probabilities_on_whole_groups_do_not_trust_memorised_relatives(twins):
+def test_svm_calibration_divides_no_group_either(twins, monkeypatch):
     calls, y, family = twins
-    fits = (gpk.fit(calls, y > 0, model="svm-linear", groups=groups).fitted for groups in (None, family))
-    plain, grouped = (np.mean(np.abs(fit["probability"] - (y > 0))) for fit in fits)
-    assert plain < 0.1 and grouped > 0.3
+    trained_on, solve = [], SvmProblem._solve
+    monkeypatch.setattr(SvmProblem, "_solve", lambda problem, rows: trained_on.append(rows) or solve(problem, rows))
+    gpk.fit(calls, y > 0, model="svm-linear", groups=family)
+    assert np.all(np.sum(~np.array(trained_on), axis=0) == 1)
+    assert not any(set(family[rows]) & set(family[~rows]) for rows in trained_on)
 
 
 def test_select_tunes_on_whole_groups_too(twins):
