@@ -139,7 +139,7 @@ def sweeps(bench: Bench) -> None:
             theirs, *runs = _bayesc_pair(data, *((400, 100) if data == "mice" else (50, 20)), share, [1, 10])
             for ours, label in zip(runs, ("one chain", "per chain of ten")):
                 check = correlated("genetic values", ours.reported("agreement"), 0.8)
-                # At paper size, 50 sweeps leave the samplers far from converged, and their ve far apart.
+                # At paper size, BGLR's ve is still far from REML's after 600 sweeps.
                 if data == "mice" and abs(ours.reported("ve") / theirs.reported("ve") - 1) > 0.3:
                     check = "ve within 30%", False
                 bench.compare(f"Bayes C sweep, {data}, {share:.0%} in, {label}", ours, "BGLR", theirs, check)
