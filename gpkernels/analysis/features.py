@@ -49,7 +49,7 @@ class Features:
 
     @cached_property
     def matrix(self) -> np.ndarray:
-        return dense_snps(self.cohort, self.snps) * self.scales
+        return self.geno.to_numpy(self.table * self.scales[:, None], np.float64)
 
     @cached_property
     def gram(self) -> np.ndarray:
@@ -57,11 +57,17 @@ class Features:
         return self.cohort.once("features gram", self._gram) if self._shared else self._gram()
 
     def _gram(self) -> np.ndarray:
-        if self.few:
-            return self.matrix @ self.matrix.T
         if np.allclose(self.table[:, 0], -2 * self.geno.frequencies):
             return centred_gram(self.geno, self.scales**2)
         return gram(self.geno, self.table * self.scales[:, None])
+
+    def products(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """A new array with this part of Z Z'."""
+        return self.matrix[rows] @ self.matrix[columns].T if self.few else self.gram[np.ix_(rows, columns)]
+
+    @cached_property
+    def squared_lengths(self) -> np.ndarray:
+        return np.einsum("ij,ij->i", self.matrix, self.matrix) if self.few else np.diag(self.gram)
 
     def dot(self, v: np.ndarray) -> np.ndarray:
         """Z v, for every sample."""

@@ -7,7 +7,7 @@ import numpy as np
 
 from ..analysis.cohort import Cohort, Task
 from ..analysis.features import FEWER_SNPS, Features, require_square_memory
-from ..analysis.support_vectors import SvmProblem, require_cost
+from ..analysis.support_vectors import KernelProblem, kernel_strips, require_cost
 from ..data.genotypes import Genotypes
 from ..errors import require_between
 from ..kernels import decode
@@ -18,7 +18,10 @@ from .score import LinearScore
 
 
 def radial(products: np.ndarray, row_norms: np.ndarray, column_norms: np.ndarray, gamma: float) -> np.ndarray:
-    return np.exp(-gamma * (row_norms[:, None] + column_norms - 2 * products))
+    """Overwrites `products`."""
+    for rows in kernel_strips(len(products)):
+        products[rows] = np.exp(-gamma * (row_norms[rows, None] + column_norms - 2 * products[rows]))
+    return products
 
 
 @dataclass
@@ -50,7 +53,8 @@ class KernelMachine(Predictor):
         zero = CrossProducts(np.zeros((rows, decode.padded(vectors))), np.zeros(rows))  # type: ignore[arg-type]
         tile = geno.stream.tile_rows(2**22)
         total = geno.stream.sum("Comparing samples", add_cross_products, zero, (table, self.support), tile=tile)
-        return radial(total.products[:samples, :vectors], total.norms[:samples], self.norms, self.gamma) @ self.dual
+        products = np.array(total.products[:samples, :vectors])
+        return radial(products, total.norms[:samples], self.norms, self.gamma) @ self.dual
 
 
 @dataclass(frozen=True)
@@ -73,19 +77,23 @@ class SVM(Model):
         require_square_memory(cohort, len(task.y), "Model svm")
 
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
-        train, features = task.train, Features(cohort, task.snps)
-        norms, gamma = np.diag(features.gram), self.svm_gamma / features.count
-        kernel = radial(features.gram[:, train], norms, norms[train], gamma)
-        problem = SvmProblem.of(cohort, task, kernel[train], self.svm_cost)
+        train, others, features = np.flatnonzero(task.train), np.flatnonzero(~task.train), Features(cohort, task.snps)
+        norms, gamma = features.squared_lengths, self.svm_gamma / features.count
+
+        def kernel(rows: np.ndarray) -> np.ndarray:
+            return radial(features.products(rows, train), norms[rows], norms[train], gamma)
+
+        problem = KernelProblem(cohort, task, self.svm_cost, kernel(train))
         dual, fixed = problem.solve()
-        design = cohort.design(train)
+        design, score = cohort.design(task.train), np.empty(len(norms))
+        score[train], score[others] = problem.kernel_dot(dual) - problem.columns @ fixed[1:], kernel(others) @ dual
         additive = LinearScore.of(task.using(np.empty(0, int)), design, np.empty(0), fixed)
         if task.binary:
             additive.link, additive.calibration = "logit", problem.calibration(cohort.groups)
         summary = {"support_vectors": np.count_nonzero(dual), "fixed_effects": describe_fixed(design, fixed)}
-        fit = Fit(None, additive.from_score(kernel @ dual, cohort), summary)
+        fit = Fit(None, additive.from_score(score, cohort), summary)
         if need >= Need.PREDICTOR:
-            vectors = np.flatnonzero(train)[dual != 0]
+            vectors = train[dual != 0]
             support = _encoded(features.geno.subset(samples=vectors))
             fit.predictor = KernelMachine(
                 task.snps, design.encoding, support, norms[vectors], dual[dual != 0], features.scales, gamma, additive

@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task
-from ..analysis.features import Features, require_square_memory
-from ..analysis.support_vectors import SvmProblem, require_cost
+from ..analysis.features import Features
+from ..analysis.support_vectors import linear_problem, require_cost, require_linear_memory
 from .base import Fit, Model, Need, describe_fixed
 from .score import LinearScore
 
@@ -24,15 +24,15 @@ class LinearSVM(Model):
 
     def check(self, cohort: Cohort, task: Task) -> None:
         super().check(cohort, task)
-        require_square_memory(cohort, len(task.y), "Model svm-linear")
+        require_linear_memory(cohort, task, "Model svm-linear")
 
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
         train, features = task.train, Features(cohort, task.snps)
-        problem = SvmProblem.of(cohort, task, features.gram[np.ix_(train, train)] / features.count, self.svm_cost)
+        problem = linear_problem(features, task, self.svm_cost)
         dual, fixed = problem.solve()
-        design, effects = cohort.design(train), features.t_dot(dual, train) * features.scales / features.count
-        score = LinearScore.of(task, design, effects, fixed)
+        design, effects = cohort.design(train), features.t_dot(dual, train) / features.count
+        score = LinearScore.of(task, design, effects * features.scales, fixed)
         if task.binary:
             score.link, score.calibration = "logit", problem.calibration(cohort.groups)
         summary = {"support_vectors": np.count_nonzero(dual), "fixed_effects": describe_fixed(design, fixed)}
-        return Fit(score, score.from_score(dual @ features.gram[train] / features.count, cohort), summary)
+        return Fit(score, score.from_score(features.dot(effects), cohort), summary)

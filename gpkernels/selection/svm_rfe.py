@@ -6,8 +6,8 @@ from typing import ClassVar
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task
-from ..analysis.features import Features, require_square_memory
-from ..analysis.support_vectors import SvmProblem, require_cost
+from ..analysis.features import Features
+from ..analysis.support_vectors import linear_problem, require_cost, require_linear_memory
 from ..errors import require_between
 from .base import Ranking
 from .separate import SeparateSelector
@@ -30,7 +30,7 @@ class SvmRfe(SeparateSelector):
 
     def check(self, cohort: Cohort, task: Task) -> None:
         super().check(cohort, task)
-        require_square_memory(cohort, len(task.y), "Selector svm-rfe")
+        require_linear_memory(cohort, task, "Selector svm-rfe")
 
     def rank_task(self, cohort: Cohort, task: Task, snps: np.ndarray) -> Ranking:
         order, left, train = snps.copy(), len(snps), task.train
@@ -38,8 +38,7 @@ class SvmRfe(SeparateSelector):
             # On all SNPs, the first and largest kernel is the same in every fold.
             survivors = None if task.snps is None and left == len(snps) else np.sort(order[:left])
             features = Features(cohort, survivors)
-            kernel = features.gram[np.ix_(train, train)] / features.count
-            effects = features.t_dot(SvmProblem.of(cohort, task, kernel, self.svm_cost).solve().dual, train)
+            effects = features.t_dot(linear_problem(features, task, self.svm_cost).solve().dual, train)
             survivors, effects = (snps, effects[snps]) if survivors is None else (survivors, effects)
             # Rounded, so that duplicated SNPs tie and stay in file order.
             order[:left] = Ranking.by_score(survivors, np.abs(effects).astype(np.float32)).order

@@ -13,6 +13,7 @@ from sklearn.svm import SVC, SVR
 
 import gpkernels as gpk
 from gpkernels.analysis.logistic import calibrate
+from gpkernels.analysis.margin_newton import solve_margins
 from gpkernels.kernels import decode
 from gpkernels.kernels.adjusted import adjusted_moments
 from gpkernels.kernels.cross import CrossProducts, add_cross_products
@@ -142,6 +143,31 @@ def test_svms_match_scikit_learn_on_the_dense_matrix(small, weights, model, kern
         mean, sd = y[train].mean(), y[train].std()
         expected = mean + sd * SVR(C=2, kernel=kernel, gamma=1).fit(z[train], (y[train] - mean) / sd, costs).predict(z)
     assert_allclose(model.fit(geno, hide(y), weights=weights).fitted["prediction"], expected, atol=1e-2)
+
+
+@settings(max_examples=25, deadline=None, derandomize=True)
+@given(st.integers(0, 2**16), st.integers(1, 40), st.sampled_from([0.05, 1.0, 20.0]), st.booleans())
+def test_newton_solver_closes_the_duality_gap(seed, columns, cost, binary):
+    rng = np.random.default_rng(seed)
+    x = np.column_stack([np.ones(80), rng.integers(3, size=(80, columns)) / columns**0.5])
+    y, costs = x[:, 1] - x[:, 1].mean() + rng.normal(0, 0.3, 80), cost * rng.integers(3, size=80)
+    y, tube = (np.sign(y), 0.0) if binary else (y, 0.1)
+    low, high = (-costs * (y < 0), costs * (y > 0)) if binary else (-costs, costs)
+    dual, intercept = solve_margins(x, y, low, high, tube)
+    w = dual @ x[:, 1:]
+    fitted = x[:, 1:] @ w + intercept
+    losses = np.maximum(1 - y * fitted if binary else np.abs(y - fitted) - tube, 0)
+    assert np.all((low <= dual) & (dual <= high)) and abs(dual.sum()) < 1e-3
+    assert_allclose(w @ w / 2 + costs @ losses, dual @ y - tube * np.abs(dual).sum() - w @ w / 2, rtol=2e-3)
+
+
+def test_linear_svm_on_few_snps_needs_no_square_matrix():
+    cohort = gpk.simulate(samples=3000, snps=20, causal=5)
+    y = cohort.phenotypes["trait1"]
+    with gpk.memory_limit(40):
+        assert np.corrcoef(LinearSVM().fit(cohort.genotypes, y).fitted["prediction"], y)[0, 1] > 0.5
+        with pytest.raises(gpk.InputError, match="memory"):
+            SVM().fit(cohort.genotypes, y)
 
 
 def test_svm_adds_a_linear_kernel_for_covariates(small, few):

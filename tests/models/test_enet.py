@@ -12,7 +12,7 @@ import gpkernels as gpk
 from gpkernels.analysis import elastic_net_tuning
 from gpkernels.analysis.cohort import Cohort, Task
 from gpkernels.analysis.elastic_net import elastic_net_path
-from gpkernels.analysis.support_vectors import SvmProblem
+from gpkernels.analysis.support_vectors import FewSnpsProblem, KernelProblem
 from gpkernels.errors import InputError
 from gpkernels.kernels.proximal import Problems, descend
 from gpkernels.models.enet import ElasticNet
@@ -108,11 +108,12 @@ def twins(data):
     return data[0].to_numpy()[family], np.random.default_rng(2).normal(size=N)[family], family
 
 
-def test_svm_calibration_divides_no_group_either(twins, monkeypatch):
+@pytest.mark.parametrize(("problem", "snps"), [(KernelProblem, slice(None)), (FewSnpsProblem, slice(20))])
+def test_svm_calibration_divides_no_group_either(twins, monkeypatch, problem, snps):
     calls, y, family = twins
-    trained_on, solve = [], SvmProblem._solve
-    monkeypatch.setattr(SvmProblem, "_solve", lambda problem, rows: trained_on.append(rows) or solve(problem, rows))
-    gpk.fit(calls, y > 0, model="svm-linear", groups=family)
+    trained_on, solve = [], problem._solve
+    monkeypatch.setattr(problem, "_solve", lambda self, rows, y: trained_on.append(rows) or solve(self, rows, y))
+    gpk.fit(calls[:, snps], y > 0, model="svm-linear", groups=family)
     assert np.all(np.sum(~np.array(trained_on), axis=0) == 1)
     assert not any(set(family[rows]) & set(family[~rows]) for rows in trained_on)
 
