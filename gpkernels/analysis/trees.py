@@ -11,6 +11,8 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 HISTOGRAM_MEGABYTES = 256
+# A float32 matrix for the cohort and one for the training samples, then LightGBM's sample of it and its bins.
+BYTES_PER_VALUE = 22
 _THREADS_PAY_FROM = 2**22  # values in the matrix; below this, threads spend their time waiting for each other
 
 
@@ -60,7 +62,7 @@ def grow(
     common = {
         "seed": seed,
         "deterministic": True,
-        "force_col_wise": True,
+        "force_row_wise": True,  # two or three times quicker for genotypes, at every shape tried
         "num_threads": threads_for(x),
         "verbosity": -1,
         "metric": "none",

@@ -9,7 +9,7 @@ from scipy.special import expit
 
 from ..analysis.cohort import Cohort, Task
 from ..analysis.features import FEWER_SNPS, dense_snps, snp_count
-from ..analysis.trees import grow, threads_for
+from ..analysis.trees import BYTES_PER_VALUE, grow, threads_for
 from ..data.covariates import Encoding
 from ..errors import InputError
 from ..runtime import progress, require_memory
@@ -17,9 +17,6 @@ from .base import Fit, Model, Need, Prediction, Predictor
 
 if TYPE_CHECKING:
     from lightgbm import Booster
-
-# A float32 matrix for the cohort and one for the training samples, then LightGBM's sample of it and its bins.
-_BYTES_PER_VALUE = 22
 
 
 def _feature_matrix(cohort: Cohort, snps: np.ndarray | None, encoding: Encoding, pcs: np.ndarray) -> np.ndarray:
@@ -81,7 +78,7 @@ class TreeModel(Model):
         super().check(cohort, task)
         samples, snps = len(task.y), snp_count(cohort, task)
         job = f"Model {self.name} on {samples:,} samples and {snps:,} SNPs"
-        require_memory(_BYTES_PER_VALUE * samples * snps, job, FEWER_SNPS)
+        require_memory(BYTES_PER_VALUE * samples * snps, job, FEWER_SNPS)
 
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
         train, design = task.train, cohort.design(task.train)

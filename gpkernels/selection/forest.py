@@ -7,8 +7,8 @@ import numpy as np
 
 from ..analysis.cohort import Cohort, Task, derive_seed
 from ..analysis.features import dense_snps
-from ..analysis.trees import forest_settings, grow, require_tree_settings, split_share
-from ..runtime import progress
+from ..analysis.trees import BYTES_PER_VALUE, forest_settings, grow, require_tree_settings, split_share
+from ..runtime import in_threads, memory_budget, progress
 from .base import Ranking
 from .separate import SeparateSelector
 
@@ -20,7 +20,7 @@ LEAST_GROUP, LARGEST_GROUP, _GROUP_PER_TRIED = 256, 4096, 4
 class ForestImportance(SeparateSelector):
     """Ranks by the impurity that a SNP's splits remove, relative to the average SNP.
 
-    The trees are shared out among random groups of SNPs, so that only one group is ever decoded. A split
+    The trees are shared out among random groups of SNPs, so that only a few are decoded at once. A split
     tries as many SNPs as it would in a single forest, if its group has them.
     """
 
@@ -38,11 +38,17 @@ class ForestImportance(SeparateSelector):
         share = split_share(len(snps), task.binary)
         groups = -(-len(snps) // int(np.clip(_GROUP_PER_TRIED * share * len(snps), LEAST_GROUP, LARGEST_GROUP)))
         trees = -(-self.trees // groups)
-        gains, shuffled = np.empty(len(snps)), np.random.default_rng(task.seed).permutation(len(snps))
+        members = np.array_split(np.random.default_rng(task.seed).permutation(len(snps)), groups)
+        target, gains = residuals / (residuals.std() or 1), np.empty(len(snps))
+
+        def importance(number: int, group: np.ndarray) -> np.ndarray:
+            x, seed = dense_snps(cohort, snps[group], np.float32)[train], derive_seed(task.seed, number)
+            # Whole groups share the cores better than LightGBM's threads do within a tree.
+            settings = forest_settings(x, groups * share, self.min_leaf) | ({"num_threads": 1} if groups > 1 else {})
+            return grow(x, target, weights, trees, seed, settings, advance).feature_importance("gain")
+
+        room = memory_budget() // (4 * BYTES_PER_VALUE * len(train) * len(members[0]))
         with progress("Growing trees", trees * groups) as advance:
-            for number, group in enumerate(np.array_split(shuffled, groups)):
-                x, seed = dense_snps(cohort, snps[group], np.float32)[train], derive_seed(task.seed, number)
-                settings = forest_settings(x, groups * share, self.min_leaf)
-                forest = grow(x, residuals / (residuals.std() or 1), weights, trees, seed, settings, advance)
-                gains[group] = forest.feature_importance("gain")
+            for group, found in zip(members, in_threads(importance, enumerate(members), most=min(room, 16))):
+                gains[group] = found
         return Ranking.by_score(snps, gains / (gains.mean() or 1))
