@@ -22,6 +22,7 @@ from ..runtime import log, progress, require_memory
 from .cohort import Cohort, Task
 from .features import inverse_root
 from .logistic import fit_logistic
+from .spectrum import round_up
 
 TOLERANCE = 1e-3  # of the optimality conditions, as a share of the L1 penalty
 BATCH = 16  # problems solved together
@@ -38,6 +39,12 @@ class Path(NamedTuple):
     fixed: np.ndarray  # (columns of the cohort's design, penalties)
     pull: np.ndarray  # per SNP of the cohort, at the last penalty: |gradient| over the L1 penalty; 1 to enter
     converged: bool
+
+
+def _padded_rows(wanted: int, samples: int) -> int:
+    """Few shapes to compile, unless the padding would cost more than that."""
+    doubled = 512 if wanted <= 512 else max(2048, 1 << (wanted - 1).bit_length())
+    return doubled if doubled * samples < 2**25 else round_up(wanted, doubled // 4)
 
 
 class Solver:
@@ -71,12 +78,22 @@ class Solver:
         self.l1, self.step = np.full(BATCH, np.inf), np.ones(BATCH)
         self.converged = True
         self._decoded: jax.Array | None = None
+        self._earlier = self.working, self.effects, self.fixed
 
     def continue_from(self, column: int) -> None:
         """Start every problem from the solution of one."""
         same = np.full(BATCH, column)
         self.effects, self.fixed, self.l1 = self.effects[:, same], self.fixed[:, same], self.l1[same]
         self.gradient = self.gradient[:, [column]]
+
+    def extrapolate(self, share: float) -> None:
+        """Go on by this share of the change since the last call, as paths are nearly straight."""
+        working, effects, fixed = self._earlier
+        self._earlier = self.working, self.effects, self.fixed
+        _, here, there = np.intersect1d(self.working, working, assume_unique=True, return_indices=True)
+        ahead = (1 + share) * self.effects
+        ahead[here] -= share * effects[there]
+        self.effects, self.fixed = ahead * (ahead * self.effects > 0), self.fixed + share * (self.fixed - fixed)
 
     def losses(self) -> np.ndarray:
         """Half the deviance (samples, problems)."""
@@ -98,7 +115,7 @@ class Solver:
         priority[active] = np.inf
         # Far from the solution most SNPs can pass, so the set grows by at most a half at a time.
         wanted = n_fixed + min(int(np.sum(priority > threshold)), 1.5 * len(active) + 256)
-        rows = 512 if wanted <= 512 else max(2048, 1 << int(wanted - 1).bit_length())  # few shapes to compile
+        rows = _padded_rows(int(wanted), len(self.y))
         count = min(rows - n_fixed, len(pull))
         working = np.sort(np.argpartition(-priority, count - 1)[:count])
         if self._decoded is not None and np.array_equal(working, self.working):

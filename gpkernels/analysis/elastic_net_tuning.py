@@ -40,6 +40,7 @@ def _validate(solver: Solver, grid: np.ndarray, mixings: np.ndarray, stop_early:
             means[step, running] = losses[step, running] @ solver.weights
             if stop_early:
                 running &= [not _has_turned(path, solver.weights) for path in losses[: step + 1].swapaxes(0, 1)]
+            solver.extrapolate(grid[1, 0] / grid[0, 0])
             advance(1)
             if not running.any():
                 break

@@ -22,10 +22,10 @@ _CORNERS = np.array([[1, 1, -1, -1], [1, -1, 1, -1], [1, -1, -1, 1]], np.int8)
 def mismatches(geno: Genotypes, counted: np.ndarray) -> np.ndarray:
     """For each pair of samples, at how many of the `counted` SNPs (a mask) their states differ."""
     require_memory(28 * geno.n_samples**2, f"ReliefF on {geno.n_samples:,} samples", "Use fewer, with --keep.")
-    distances = np.full((geno.n_samples, geno.n_samples), 3.0 * counted.sum())
-    for axis in _CORNERS:
-        distances -= gram(geno, axis * counted[:, None])
-    distances /= 4
+    snps = np.flatnonzero(counted)
+    distances = gram(geno.subset(snps=np.tile(snps, len(_CORNERS))), _CORNERS.repeat(len(snps), axis=0))
+    distances -= 3 * len(snps)
+    distances /= -4
     return distances.astype(np.int32)
 
 
