@@ -24,7 +24,7 @@ from gpkernels.data import gram
 from gpkernels.data.genotypes import centred_table
 from gpkernels.kernels.bayesc import conditional_draws
 from gpkernels.kernels.precision import float64
-from gpkernels.kernels.sweep import Decoded, sweep
+from gpkernels.kernels.sweep import Unpacking, sweep
 
 from .cohorts import unlinked
 from .inner import seconds_per_iteration
@@ -99,12 +99,12 @@ def sweep_error(geno: gpk.Genotypes, y: np.ndarray) -> float:
     """One sweep over two tiles against the plain sequential sampler, with the same random numbers."""
     size = tile_size(geno.n_snps)
     geno, rng = geno.subset(snps=slice(2 * size)), np.random.default_rng(0)
-    tiles = load_tiles(geno, centred_table(geno.frequencies), np.ones(geno.n_samples), size, Decoded())
+    tiles = load_tiles(geno, centred_table(geno.frequencies), np.ones(geno.n_samples), size, Unpacking())
     luck = rng.random((1, 2, size), np.float32), rng.standard_normal((1, 2, size), np.float32)
     draws = conditional_draws(tiles.diagonal[None], *np.float32([1, 1e-3, 0.3]), *luck)
     state = geno.pad_samples(y)[None], np.zeros_like(luck[0])
     found = np.ravel(
-        float64(jax.jit(partial(sweep, products=Decoded())))(tiles, *state, draws, np.float32([3e-4]), False)[1]
+        float64(jax.jit(partial(sweep, products=Unpacking())))(tiles, *state, draws, np.float32([3e-4]), False)[1]
     )
     residual, expected = y.copy(), []
     for x, precision, threshold, noise in zip(centred(geno).T, *(np.ravel(d).astype(float) for d in draws)):

@@ -23,8 +23,8 @@ from .evaluation.engine import cross_validate as cross_validate
 from .evaluation.replication import Replication as Replication
 from .evaluation.results import CrossValidation as CrossValidation
 from .evaluation.settings import selector as selector
+from .evaluation.snp_lists import select as select
 from .evaluation.training import fit as fit
-from .evaluation.training import select as select
 from .models.bayesc import BayesC as BayesC
 from .models.ebmc import EBMC as EBMC
 from .models.enet import ElasticNet as ElasticNet

@@ -19,13 +19,13 @@ _CALLS_WORTH_THREADS = 2_000_000  # per tile
 
 
 def _on_one_cpu() -> bool:
-    return mesh.on_cpu() and jax.device_count() == 1
+    return mesh.on_cpu() and mesh.is_alone()
 
 
 def choose_products(geno: Genotypes, chains: int) -> sweep.Products:
     if _on_one_cpu() and geno.hard_calls and chains < _CHAINS_WORTH_DECODING * cores():
         return Fused(complete=bool(np.all(geno.sums[0] == geno.n_samples)))
-    return sweep.Decoded()
+    return sweep.Unpacking()
 
 
 def _advance(program: bayesc.Program, problem: bayesc.Problem, state: Any, sums: Any, common: tuple) -> tuple:

@@ -31,14 +31,14 @@ def _mesh() -> Mesh:
     return Mesh(np.array(jax.devices()), ("devices",))
 
 
-def _is_alone() -> bool:
+def is_alone() -> bool:
     return jax.device_count() == 1
 
 
 @float64
 def deal(share: Callable[[int], Any]) -> Any:
     """Give device k the arrays `share(k)`. A process builds only the shares of its own devices."""
-    if _is_alone():
+    if is_alone():
         return jax.device_put(share(0))
     local = {k: device for k, device in enumerate(jax.devices()) if device in jax.local_devices()}
 
@@ -52,7 +52,7 @@ def deal(share: Callable[[int], Any]) -> Any:
 
 @float64
 def copy_to_all(tree: Any) -> Any:
-    if _is_alone():
+    if is_alone():
         return jax.device_put(tree)
     whole = NamedSharding(_mesh(), _WHOLE)
     return jax.tree.map(lambda a: jax.make_array_from_callback(np.shape(a), whole, np.asarray(a).__getitem__), tree)
@@ -76,7 +76,7 @@ def run(
     function: Callable[..., Any], settings: tuple, shares: tuple, common: tuple, donate: tuple[int, ...] = ()
 ) -> Any:
     """`function(*settings, *shares, common)` on each device. `donate` lists the shares that it uses up."""
-    if _is_alone():
+    if is_alone():
         return function(*settings, *shares, common)
     return _mapped(function, settings, donate)(common, *shares)
 
@@ -96,11 +96,11 @@ def _to_every_host(combine: Callable[[jax.Array], jax.Array], array: jax.Array) 
 
 def gather(tree: Any) -> Any:
     """All shares, along a new first axis."""
-    return jax.tree.map((lambda a: np.asarray(a)[None]) if _is_alone() else partial(_to_every_host, _stacked), tree)
+    return jax.tree.map((lambda a: np.asarray(a)[None]) if is_alone() else partial(_to_every_host, _stacked), tree)
 
 
 def add_up(tree: Any) -> Any:
-    return jax.tree.map(np.asarray if _is_alone() else partial(_to_every_host, _added), tree)
+    return jax.tree.map(np.asarray if is_alone() else partial(_to_every_host, _added), tree)
 
 
 def least(value: int) -> int:

@@ -47,7 +47,7 @@ class Draws(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Decoded:
+class Unpacking:
     """Products that decode a tile once for all chains. Vectors over samples are rows (chains, samples)."""
 
     def store(self, calls: jax.Array, table: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -69,7 +69,7 @@ class Decoded:
         return matmul(rows, x)
 
 
-Products = Decoded | Fused
+Products = Unpacking | Fused
 
 
 @partial(jax.jit, static_argnames="products")

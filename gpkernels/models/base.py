@@ -136,7 +136,7 @@ class Model(ABC):
 
         `genotypes` is a `Genotypes` or a samples by SNPs matrix. `phenotypes` is a Series or DataFrame
         indexed by ID, or an array in sample order. `groups` is "family" or a label per sample, kept together
-        in the folds that tune an elastic net. See `StudyOptions` for the rest.
+        in the folds that tune an elastic net or calibrate an SVM. See `StudyOptions` for the rest.
         """
         from .fitted import FittedModel
 

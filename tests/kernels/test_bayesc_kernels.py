@@ -16,7 +16,7 @@ from gpkernels.kernels import bayesc, sweep
 from gpkernels.kernels.fused import Fused
 from tests.support import centred, lower_for_cuda
 
-DECODED = sweep.Decoded()
+DECODED = sweep.Unpacking()
 PROGRAM = bayesc.Program(any_binary=True, products=DECODED)
 
 
