@@ -93,7 +93,16 @@ def _plain(value: Any) -> Any:
 
 
 class _Terminal(logging.Handler):
+    """Says each thing once, though several folds or columns may run into it."""
+
+    def __init__(self, level: int) -> None:
+        super().__init__(level)
+        self._said: set[str] = set()
+
     def emit(self, record: logging.LogRecord) -> None:
+        if record.getMessage() in self._said:
+            return
+        self._said.add(record.getMessage())
         # Looked up each time, since progress bars redirect it.
         print(("Warning: " if record.levelno >= logging.WARNING else "") + record.getMessage(), file=sys.stderr)
 

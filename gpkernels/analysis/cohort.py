@@ -141,7 +141,7 @@ class Cohort:
     def _axes(self) -> Any:
         from .pca import principal_axes
 
-        return principal_axes(self.geno, self.n_pcs, self.relationships)
+        return principal_axes(self.geno, self.n_pcs, self.relationships, seed=self.seed)
 
     @cached_property
     def pc_loadings(self) -> np.ndarray:

@@ -16,12 +16,17 @@ EXACT, SWAPPED, FLIPPED, AMBIGUOUS, ABSENT = range(5)
 MIN_OVERLAP = 0.75
 _COMPLEMENT = {"A": "T", "T": "A", "C": "G", "G": "C"}
 _UNKNOWN = 0
+_BEYOND_CHANCE, _CODING_RATIO = 4.0, 1.6  # standard errors; a ratio of mean frequencies
 
 
 @dataclass
 class Match:
     genotypes: Genotypes  # the cohort, in the reference's order and counting its A1
     report: dict[str, float]
+
+
+def names_alleles(variants: pd.DataFrame) -> bool:
+    return not variants[["A1", "A2"]].eq("0").all(axis=None)
 
 
 def _candidates(reference: pd.DataFrame, cohort: pd.DataFrame) -> pd.DataFrame:
@@ -117,7 +122,7 @@ def match_variants(
     counts = dict(zip(STATUSES, np.bincount(status[used], minlength=len(STATUSES)).tolist()))
     summary = ", ".join(f"{count:,} {name}" for name, count in counts.items())
     if share < min_overlap - 1e-9 or not present.any():
-        if len({bool(table[["A1", "A2"]].eq("0").all(axis=None)) for table in (reference, cohort.variants)}) == 2:
+        if len({names_alleles(table) for table in (reference, cohort.variants)}) == 2:
             raise InputError(
                 "Only one side names its alleles, so there is no telling which is counted. A model from a marker "
                 "table predicts only other marker tables, and the reverse."
@@ -132,3 +137,24 @@ def match_variants(
     source = Realigned(cohort.stream.source, rows, swapped, cohort.n_samples)
     aligned = Genotypes(source, cohort.samples, reference[list(VARIANT_DEFAULTS)])
     return Match(aligned, {**counts, "snp_share": float(snp_share), "variance_share": float(share)})
+
+
+def warn_of_other_coding(trained: np.ndarray, aligned: Genotypes) -> None:
+    """Where no allele names vouch for the counts, compare their frequencies with the `trained` ones.
+
+    Drift and selection move frequencies both ways, but another coding halves or doubles all of one allele's.
+    """
+    called = aligned.sums[0] > 0
+    before, now = trained[called], aligned.frequencies[called]
+    if len(before) < 2:
+        return
+    ratios = np.array([now.mean(), 1 - now.mean()]) / np.maximum([before.mean(), 1 - before.mean()], 1e-9)
+    shifted = abs(now.mean() - before.mean()) * len(now) ** 0.5 > _BEYOND_CHANCE * np.std(now - before)
+    opposed = np.cov(before, now)[0, 1] * len(now) ** 0.5 < -_BEYOND_CHANCE * before.std() * now.std() - 1e-9
+    if opposed:
+        log.warning("Alleles that were common in training are rare here. Check that both count the same allele.")
+    elif shifted and (ratios.max() > _CODING_RATIO or ratios.min() < 1 / _CODING_RATIO):
+        log.warning(
+            f"The mean genotype is {2 * now.mean():.2f} here but was {2 * before.mean():.2f} in training. Check that "
+            "both have the same coding (--marker-coding) and count the same allele."
+        )

@@ -31,7 +31,10 @@ def sample_index(samples: pd.DataFrame) -> pd.Index:
 
 
 def _no_overlap(source: object, ids: Sequence, samples: pd.DataFrame) -> InputError:
-    advice = altered_ids(ids, samples["IID"]) or "Use the IDs of the genotypes: the second column of a .fam file."
+    advice = altered_ids(ids, samples["IID"]) or (
+        "Use the IDs of the genotypes: the second column of a .fam file, or the first of a marker table, which needs "
+        "a row per sample and not per marker."
+    )
     return InputError(
         f"{source}: none of its sample IDs ({some(ids, 3)}) is among the genotyped ones "
         f"({some(samples['IID'], 3)}). {advice}"

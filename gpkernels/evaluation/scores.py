@@ -69,14 +69,14 @@ class Scores:
 
     @cached_property
     def _resampled(self) -> dict[str, np.ndarray]:
-        """Outside `cv` all models are tested on the same samples, so it is the samples that are resampled."""
+        """Where all models are tested on the same samples, it is the samples that are resampled."""
         counts = bootstrap_counts(self.groups[self.tests[0].samples], self.seed)
         measured = [measure(test.values, test.observed, self.binary, counts) for test in self.tests]
         return {name: np.mean([metrics[name] for metrics in measured], axis=0) for name in self.per_fold}
 
     def interval(self, metric: str, minus: "Scores | None" = None) -> Interval:
         """For the mean, or for its paired difference from another recipe's."""
-        if self.cohort == CV:
+        if self.cohort == CV and len(self.per_fold[metric]) > 1:
             if minus is not None:
                 return corrected_interval(self.per_fold[metric] - minus.per_fold[metric], self.test_share)
             possible = _RANGES.get(metric.partition("_")[0], (None, None))

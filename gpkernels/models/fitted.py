@@ -14,7 +14,7 @@ from ..analysis.study import Study
 from ..data.archive import read_archive, write_archive
 from ..data.covariates import Encoding
 from ..data.genotypes import Genotypes
-from ..data.matching import MIN_OVERLAP, match_variants
+from ..data.matching import MIN_OVERLAP, match_variants, names_alleles, warn_of_other_coding
 from ..data.outputs import PathLike
 from ..errors import InputError, some
 from ..runtime import log
@@ -151,6 +151,8 @@ class FittedModel:
                 [importance, (self.pc_loadings**2).sum(axis=1) * frequencies * (1 - frequencies)]
             )
         match = match_variants(self.variants, geno, importance, min_overlap)
+        if geno is not genotypes or not names_alleles(self.variants):
+            warn_of_other_coding(frequencies, match.genotypes)
         cohort = Cohort.to_predict(match.genotypes, covariates, frequencies, self.pc_loadings)
         averaged = report_covariates(cohort, [predictor.encoding for predictor in predictors])
         rows = [prediction_table(geno.samples, *pair) for pair in zip(self.predictors, predict_all(predictors, cohort))]

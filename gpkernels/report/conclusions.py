@@ -83,5 +83,6 @@ def conclusion(result: CrossValidation, trait: str) -> Conclusion:
     description = f"{facts['n']:,} samples"
     if "h2" in facts:
         description += f", h2 = {facts['h2']:.2f}" + " on the 0/1 scale" * result.best(trait).binary
+        description += " (mean of the folds)" * ("h2_se" not in facts)
     notes = list(_notes(facts, result.settings["margin"]))
     return Conclusion(trait, description, list(_findings(result, trait)), notes)

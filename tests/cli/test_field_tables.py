@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
+import gpkernels as gpk
 from tests.support import read_tsv
 
 YIELD = "Yield, t/ha"
@@ -39,11 +40,42 @@ def test_fids_come_before_a_family_column_that_differs(cli, small, small_prefix)
         assert ("--groups Family uses the FIDs" in output) == warned
 
 
-def test_one_fold_from_a_column_has_no_interval(cli, lines):
+def test_one_fold_from_a_column_has_an_interval_like_fishers(cli, lines, small):
     output = cli("cv", *lines(young=np.where(np.arange(203) >= 150, "yes", "")), "--folds", "young")
-    assert len(read_tsv("gpk.pred.tsv")) == 53
-    for text in (output, Path("gpk.html").read_text()):
-        assert "(no interval)" in text and "nan to nan" not in text
+    held_out = read_tsv("gpk.pred.tsv")
+    assert len(held_out) == 53 and "(mean of the folds)" in output
+    r = np.corrcoef(held_out["genetic_value"], small.phenotypes["trait1"][150:])[0, 1]
+    bounds = np.array(re.search(r"95% CI (\S+) to (\S+)\)", output).groups(), float)
+    assert bounds == pytest.approx(np.tanh(np.arctanh(r) + np.array([-1.96, 1.96]) / 50**0.5), abs=0.08)
+
+
+def test_a_transposed_marker_table_is_named(cli, lines):
+    flags = lines()
+    pd.read_csv("m.csv", index_col=0).T.to_csv("m.csv")
+    assert "a row per sample and not per marker" in cli("fit", *flags, status=2)
+
+
+def test_predict_names_a_coding_unlike_the_training_one(cli):
+    cohort = gpk.simulate(203, 600, inbred=True, populations=2, missing_rate=0)
+    lines = pd.DataFrame(cohort.genotypes.to_numpy() // 2, cohort.genotypes.samples["IID"]).add_prefix("m")
+    for name, table in {"all": lines, "one": lines[:1], "other_allele": 1 - lines}.items():
+        table.to_csv(f"{name}.csv")
+    cohort.phenotypes[["trait1"]].to_csv("y.csv")
+    cli("fit", "--marker-table", "all.csv", "--marker-coding", "0/1", "--pheno", "y.csv", "--out", "m")
+
+    def predict(name, coding):
+        return cli("predict", "m.model", "--marker-table", f"{name}.csv", "--marker-coding", coding)
+
+    for name in ("all", "one"):
+        assert "Warning" not in predict(name, "0/1")
+        assert all("the same coding" in predict(name, wrong) for wrong in ("0/1/2", "-1/0/1"))
+    assert "count the same allele" in predict("other_allele", "0/1")
+
+
+def test_a_table_read_twice_is_described_once(cli, lines):
+    flags = lines(w=1.0, age=np.arange(203) % 5)
+    pd.read_csv("y.csv")[:-3].to_csv("y.csv", index=False)
+    assert cli("fit", *flags, "--weights", "w", "--covar-name", "age").count("200 samples matched") == 1
 
 
 def test_a_file_of_folds_names_the_column_taken(cli, lines):
