@@ -4,6 +4,7 @@ Scores x'Py are exact. In their variance x'Px, the part along the leading eigenv
 The rest is taken to be a constant times its least-squares value, and the constant is measured on random SNPs.
 """
 
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -91,13 +92,20 @@ class _WorkingBlock(Block):
 
 
 def iterative_step(
-    kernel: Kernel, train: np.ndarray, gauges: np.ndarray, start: float, weights: np.ndarray, working: np.ndarray
-) -> tuple[float, np.ndarray, Calibration]:
+    kernel: Kernel, train: np.ndarray, start: float, weights: np.ndarray, working: np.ndarray
+) -> tuple[float, np.ndarray, Block]:
     """A step of `fit_pql`. One Krylov space serves every tau, so it goes straight to the best from any `start`."""
     all_weights, response = np.ones(len(train)), np.zeros((len(train), 1))
     all_weights[train], response[train, 0] = weights, working
-    block = _WorkingBlock(kernel, train, all_weights, response, gauges=gauges)
+    block = _WorkingBlock(kernel, train, all_weights, response)
     [ritz] = in_lockstep(kernel.multiply, [block.lanczos()])
     tau = block.ratios(ritz)
     [(pz, *_)] = in_lockstep(kernel.multiply, [block.solve(ritz, tau)])
-    return float(tau[0]), pz[train, 0], Calibration.of(block, ritz, tau[0])
+    return float(tau[0]), pz[train, 0], block
+
+
+def calibrate_last_step(block: Block, snps: np.ndarray | None) -> Calibration:
+    """The random SNPs can double the work of a step, so only the last is run with them."""
+    gauged = replace(block, gauges=gauge_snps(block.kernel.cohort, snps))
+    [ritz] = in_lockstep(block.kernel.multiply, [gauged.lanczos()])
+    return Calibration.of(gauged, ritz, gauged.ratios(ritz)[0])

@@ -22,7 +22,7 @@ from .mixed import choose_solver
 from .p_values import chi_square_of
 from .pql import PqlFit, dense_step, fit_pql
 from .precision_matrix import Precision
-from .scan_calibrated import Calibration, calibrated_scores, gauge_snps, iterative_step
+from .scan_calibrated import Calibration, calibrate_last_step, calibrated_scores, gauge_snps, iterative_step
 from .scan_linear import describe_null
 from .scan_logistic import logistic_null
 from .spectrum import Kernel, round_up
@@ -158,15 +158,16 @@ def glmm(kernel: Kernel, snps: np.ndarray | None, tasks: list[Task], exact: bool
         if exact:
             fit = fit_pql(partial(dense_step, _among(kernel, train), fixed), fixed, y)
         else:
-            fit = fit_pql(partial(iterative_step, kernel, train, gauge_snps(cohort, snps)), fixed, y, 1e-3)
+            fit = fit_pql(partial(iterative_step, kernel, train), fixed, y, 1e-3)
         if not fit.converged:
             log.warning(f"The logistic mixed model did not converge for {task.trait}; its tests may be unreliable")
         residual, null = _spread(y - expit(fit.logit), train), {"tau": fit.tau, "converged": fit.converged}
         if exact:
             scores = _triangular_scores(cohort, snps, train, counts, fit.precision, residual)
         else:
-            [scores] = calibrated_scores(cohort, snps, counts, [(fit.precision, residual)])
-            null |= fit.precision.summary
+            calibration = calibrate_last_step(fit.precision, snps)
+            [scores] = calibrated_scores(cohort, snps, counts, [(calibration, residual)])
+            null |= calibration.summary
         tests = _score_test(task, counts, *scores, 1)
         _correct_tails(cohort, snps, tests, fit.logit)
         result.append(replace(tests, null=null))
