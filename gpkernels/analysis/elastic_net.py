@@ -17,7 +17,7 @@ from ..data.genotypes import centred_table
 from ..data.stream import pad_rows
 from ..errors import InputError, require_between
 from ..kernels.precision import float64
-from ..kernels.proximal import MAX_ITERATIONS, Problems, descend
+from ..kernels.proximal import MAX_ITERATIONS, Problems, decode_predictors, descend
 from ..runtime import log, progress, require_memory
 from .cohort import Cohort, Task
 from .features import inverse_root
@@ -124,10 +124,10 @@ class Solver:
         require_memory(12 * rows * len(self.y), f"An elastic net with {count:,} SNPs in play", advice)
         effects = np.zeros((count, BATCH))
         effects[np.searchsorted(working, active)] = self.effects[used]
-        x = np.zeros((rows, len(self.y)), np.float32)
-        x[:n_fixed] = self.basis.T
-        x[n_fixed : n_fixed + count] = self.geno.subset(snps=working).to_numpy(self.table[working]).T
-        self.working, self.effects, self._decoded = working, effects, jax.device_put(x)
+        others, stream = (n_fixed, rows - n_fixed - count), self.geno.stream
+        calls = stream.source.rows(stream.index[np.pad(working, others)])
+        self._decoded = decode_predictors(calls, np.pad(self.table[working], (others, (0, 0))), self.basis.T)
+        self.working, self.effects = working, effects
 
     def _descend(self, problems: Problems, tolerance: float) -> bool:
         assert self._decoded is not None

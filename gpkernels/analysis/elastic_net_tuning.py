@@ -10,7 +10,7 @@ from .elastic_net import BATCH, TOLERANCE, Path, Solver, check_settings
 from .groups import INNER_FOLDS, inner_folds
 
 MIXINGS = (0.1, 0.5, 1.0)  # with every inner fold, they must fit in one BATCH
-_SEARCH_TOLERANCE = 1e-2
+_SEARCH_TOLERANCE = 3e-2  # a fifth of a step of the grid
 _SEARCH_GRID = np.geomspace(1, 0.01, 30)  # shares of the smallest penalty that keeps every SNP out
 _PATIENCE = 4
 

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .decode import decode
 from .precision import matmul
 
 MAX_ITERATIONS = 20_000
@@ -35,6 +36,12 @@ class Descent(NamedTuple):
     step: jax.Array  # (problems,)
     error: jax.Array  # (problems,) largest entry of the proximal gradient, over l1
     iterations: jax.Array
+
+
+@jax.jit
+def decode_predictors(calls: jax.Array, table: jax.Array, fixed: jax.Array) -> jax.Array:
+    """(predictors, samples), with the rows of `fixed` in place of the first SNPs."""
+    return decode(calls, table)[:, : fixed.shape[1]].at[: len(fixed)].set(fixed.astype(table.dtype))
 
 
 @jax.jit
