@@ -15,7 +15,7 @@ from ..data.checkpoint import fingerprint
 from ..data.covariates import Encoding, independent_columns
 from ..data.gcta import Grm
 from ..data.genotypes import Genotypes, centred_table
-from ..data.tables import align
+from ..data.joining import align
 from ..errors import InputError
 from .groups import group_codes
 from .relationship import Relationships

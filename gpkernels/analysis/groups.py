@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..data.tables import align
+from ..data.joining import align
 from ..data.traits import label
 from ..errors import InputError
 from ..runtime import log

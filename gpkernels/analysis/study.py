@@ -9,7 +9,7 @@ import pandas as pd
 
 from ..data.gcta import Grm
 from ..data.genotypes import Genotypes, as_genotypes
-from ..data.tables import align
+from ..data.joining import align
 from ..data.traits import Trait, code_trait
 from ..errors import InputError, require_between, require_choice, some
 from ..runtime import log

@@ -14,8 +14,9 @@ import pyarrow.compute as pc
 from ..errors import InputError, require_between, some
 from ..runtime import log
 from .genotypes import Genotypes
+from .joining import locate
 from .outputs import PathLike
-from .tables import locate, read_sample_table
+from .tables import read_sample_table
 from .text import read_text
 
 Ids = PathLike | Iterable[str]

@@ -35,6 +35,10 @@ def centred_table(frequencies: np.ndarray, scale: np.ndarray | float = 1.0) -> n
     return table
 
 
+def has_fractions(values: np.ndarray) -> bool:
+    return values.dtype.kind == "f" and bool(np.any(values > np.floor(values)))
+
+
 def _frame_values(frame: pd.DataFrame) -> np.ndarray:
     if len(text := frame.select_dtypes(exclude=["number", "bool"]).columns):
         raise InputError(
@@ -93,7 +97,7 @@ class Genotypes:
                     f"Genotypes must count allele A1, from 0 to 2 with NaN for missing; found {outside[0]}."
                     + (" If the codes are -1/0/1, add 1." if outside[0] == -1 else "")
                 )
-        packed = values.dtype.kind != "f" or not any(np.any(block > np.floor(block)) for block in blocks)
+        packed = not any(map(has_fractions, blocks))
         if packed and _looks_like_inbred_codes(blocks):
             log.warning("No genotype is 2, so each 1 is read as a heterozygote. If 0/1 codes inbred lines, double it.")
         calls = np.concatenate([decode.encode(block, packed) for block in blocks])

@@ -17,10 +17,10 @@ from ..errors import InputError
 from ..kernels import decode
 from ..runtime import log, progress
 from .extras import import_extra
-from .genotypes import SAMPLE_DEFAULTS, VARIANT_DEFAULTS, Genotypes, complete
+from .genotypes import SAMPLE_DEFAULTS, VARIANT_DEFAULTS, Genotypes, complete, has_fractions
 from .outputs import PathLike
 from .plink import fileset_paths, parse_numbers, require_unique_samples
-from .scratch import block_rows, has_fractions
+from .scratch import block_rows
 from .text import reading
 
 SUFFIXES = (".pgen", ".pvar", ".psam")

@@ -11,9 +11,10 @@ import pyarrow.compute as pc
 
 from ..errors import InputError, require_choice, some
 from ..runtime import log
+from .joining import sample_index
 from .lookalikes import two_spellings
 from .outputs import PathLike
-from .tables import MISSING_WORDS, SampleTable, read_sample_table, sample_index
+from .tables import MISSING_WORDS, SampleTable, read_sample_table
 
 _NUMBER = r"^[+-]?(\d+[.,]?\d*|[.,]\d+)([eE][+-]?\d+)?$"
 _THOUSANDS_OR_DECIMAL = r"^[+-]?[1-9]\d{0,2}[.,]\d{3}$"

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..kernels import decode
-from .genotypes import COUNTS
+from .genotypes import COUNTS, has_fractions
 from .sources import Encoded
 
 BLOCK_VALUES = 2**20  # few enough to stay in the processor's cache
@@ -16,10 +16,6 @@ BLOCK_VALUES = 2**20  # few enough to stay in the processor's cache
 
 def block_rows(width: int) -> int:
     return max(1, BLOCK_VALUES // width)
-
-
-def has_fractions(values: np.ndarray) -> bool:
-    return values.dtype.kind == "f" and bool(np.any(values > np.floor(values)))
 
 
 def spill(blocks: Iterable[np.ndarray]) -> np.ndarray | None:

@@ -10,8 +10,8 @@ from ..analysis.cohort import Cohort
 from ..analysis.groups import group_codes
 from ..analysis.study import Study
 from ..data.genotypes import Genotypes
+from ..data.joining import align, locate
 from ..data.matching import MIN_OVERLAP, match_variants
-from ..data.tables import align, locate
 from ..data.traits import code_trait
 from ..errors import InputError, some
 from ..models.fitted import report_covariates

@@ -6,7 +6,8 @@ from scipy.special import betaincinv
 
 from ..analysis.gwas import GENOME_WIDE_P
 from ..data.outputs import PathLike
-from .style import COLOURS, figure
+from .palette import COLOURS
+from .style import figure
 
 _OBSERVED = "Observed \N{MINUS SIGN}log\N{SUBSCRIPT ONE}\N{SUBSCRIPT ZERO} p"
 _LABELS_ACROSS = 55  # a chromosome is labelled if its middle is this fraction of the axis from the last label

@@ -6,9 +6,10 @@ from matplotlib.ticker import MaxNLocator
 
 from ..analysis.pca import PCA
 from ..data.outputs import PathLike
-from .style import COLOURS, figure
+from .palette import COLOURS, GREY
+from .style import figure
 
-_GROUP_COLOURS, _GREY = COLOURS[:-1], COLOURS[-1]
+_GROUP_COLOURS = COLOURS[:-1]
 _MARKERS = "o^s"
 _LONGEST_LABEL = 40
 
@@ -29,7 +30,7 @@ def _layers(groups: pd.Series) -> list[tuple[str, np.ndarray, str, str]]:
     named = groups.value_counts().index[: len(styles)].sort_values()  # by name, so that two plots agree
     layers = [(str(name), groups.isin([name]).to_numpy(), *style) for name, style in zip(named, styles)]
     rest = ~groups.isin(named).to_numpy()
-    return [("other", rest, _GREY, "o")] * bool(rest.any()) + layers
+    return [("other", rest, GREY, "o")] * bool(rest.any()) + layers
 
 
 def plot_scores(

@@ -10,8 +10,8 @@ import pytest
 import gpkernels as gpk
 from gpkernels.data.covariates import Encoding
 from gpkernels.data.filters import listed_samples
+from gpkernels.data.joining import align
 from gpkernels.data.phenotypes import fam_phenotype, read_labels
-from gpkernels.data.tables import align
 from gpkernels.data.traits import code_trait
 
 IDS = ["007", "10E1", "NA", "A#1", "Zoë", "7"]
