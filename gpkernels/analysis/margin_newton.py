@@ -14,6 +14,7 @@ from ..runtime import log
 _TOLERANCE = 1e-4  # on the margins; LIBSVM's is 1e-3
 _FIRST_STIFFNESS, _STIFFENING = 2.0, 3.0
 _LOOSENESS = 10  # a smooth problem is solved only to this multiple of the change that it brings
+_FACTORISE_UP_TO = 1200  # features; beyond this, conjugate gradients are quicker
 _MAX_STEPS, _MAX_GRADIENT_STEPS = 1000, 200
 
 
@@ -47,11 +48,16 @@ class _SmoothLoss:
 
 
 def _newton_direction(near: np.ndarray, stiffness: float, gradient: np.ndarray) -> np.ndarray:
+    # The intercept has no penalty, but a unit curvature keeps the matrix definite when no sample is near.
+    if len(gradient) <= _FACTORISE_UP_TO:
+        return np.linalg.solve(np.eye(len(gradient)) + stiffness * (near.T @ near), -gradient)
     from scipy.sparse.linalg import LinearOperator, cg
 
-    # The intercept has no penalty, but a unit curvature keeps the matrix definite when no sample is near.
-    hessian = LinearOperator((len(gradient),) * 2, lambda v: v + stiffness * (near @ v @ near), dtype=float)
-    return cg(hessian, -gradient, rtol=0.03, maxiter=_MAX_GRADIENT_STEPS)[0]
+    shape, diagonal = (len(gradient),) * 2, 1 + stiffness * np.einsum("ij,ij->j", near, near)
+    hessian = LinearOperator(shape, lambda v: v + stiffness * (near @ v @ near), dtype=float)
+    # A covariate weighs as much as all the SNPs together, which the scaling evens out.
+    scaling = LinearOperator(shape, lambda v: v / diagonal, dtype=float)
+    return cg(hessian, -gradient, rtol=0.03, maxiter=_MAX_GRADIENT_STEPS, M=scaling)[0]
 
 
 def solve_margins(

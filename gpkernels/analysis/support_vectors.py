@@ -20,7 +20,7 @@ from .logistic import calibrate
 from .margin_newton import solve_margins
 
 _TUBE = 0.1  # half-width of the regression tube, in standard deviations of the trait
-_SAMPLES_PER_SNP = 2  # from here on, a linear machine is solved for its weights
+_QUICK_KERNEL = 3000  # samples, below which LIBSVM is quicker than solving for the weights
 _STRIP = 256  # rows of a kernel at a time, since a temporary copy of the whole costs more than the arithmetic
 
 
@@ -119,14 +119,18 @@ def kernel_strips(rows: int) -> list[slice]:
     return [slice(start, start + _STRIP) for start in range(0, rows, _STRIP)]
 
 
+def _has_few_snps(snps: int, samples: int) -> bool:
+    return samples >= max(2 * snps, _QUICK_KERNEL)
+
+
 def require_linear_memory(cohort: Cohort, task: Task, method: str) -> None:
     snps, samples = snp_count(cohort, task), len(task.y)
-    require_square_memory(cohort, snps if _SAMPLES_PER_SNP * snps <= samples else samples, method)
+    require_square_memory(cohort, snps if _has_few_snps(snps, samples) else samples, method)
 
 
 def linear_problem(features: Features, task: Task, cost: float) -> SvmProblem:
     """The kernel is the mean product of the features."""
-    if _SAMPLES_PER_SNP * features.geno.n_snps <= len(task.y):
+    if _has_few_snps(features.geno.n_snps, len(task.y)):
         return FewSnpsProblem(features, task, cost)
     kernel = features.products(np.flatnonzero(task.train), np.flatnonzero(task.train))
     kernel /= features.count

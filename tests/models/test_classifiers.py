@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 import statsmodels.api as sm
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.stats import multivariate_normal
@@ -133,7 +133,11 @@ def test_shrunken_lda_matches_the_full_matrices(small, snps):
 @pytest.mark.parametrize("snps", [40, 600])
 @pytest.mark.parametrize("binary", [False, True])
 @pytest.mark.parametrize(("model", "kernel"), [(SVM(svm_cost=2), "rbf"), (LinearSVM(svm_cost=2), "linear")])
-def test_svms_match_scikit_learn_on_the_dense_matrix(small, weights, model, kernel, binary, snps):
+@pytest.mark.parametrize("quick_kernel", [0, 3000])
+def test_svms_match_scikit_learn_on_the_dense_matrix(
+    small, weights, model, kernel, binary, snps, quick_kernel, monkeypatch
+):
+    monkeypatch.setattr("gpkernels.analysis.support_vectors._QUICK_KERNEL", quick_kernel)
     geno, y = small.genotypes.subset(snps=slice(snps)), traits(small)[binary]
     z, train = standardised(geno) / np.sqrt(np.sum(geno.variances > 0)), ~np.isnan(hide(y))
     costs = weights[train] / weights[train].mean()
@@ -147,6 +151,8 @@ def test_svms_match_scikit_learn_on_the_dense_matrix(small, weights, model, kern
 
 @settings(max_examples=25, deadline=None, derandomize=True)
 @given(st.integers(0, 2**16), st.integers(1, 40), st.sampled_from([0.05, 1.0, 20.0]), st.booleans())
+@example(0, 1300, 1.0, True)
+@example(1, 1300, 1.0, False)
 def test_newton_solver_closes_the_duality_gap(seed, columns, cost, binary):
     rng = np.random.default_rng(seed)
     x = np.column_stack([np.ones(80), rng.integers(3, size=(80, columns)) / columns**0.5])

@@ -111,6 +111,7 @@ def twins(data):
 @pytest.mark.parametrize(("problem", "snps"), [(KernelProblem, slice(None)), (FewSnpsProblem, slice(20))])
 def test_svm_calibration_divides_no_group_either(twins, monkeypatch, problem, snps):
     calls, y, family = twins
+    monkeypatch.setattr("gpkernels.analysis.support_vectors._QUICK_KERNEL", 0)
     trained_on, solve = [], problem._solve
     monkeypatch.setattr(problem, "_solve", lambda self, rows, y: trained_on.append(rows) or solve(self, rows, y))
     gpk.fit(calls[:, snps], y > 0, model="svm-linear", groups=family)
