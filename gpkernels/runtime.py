@@ -18,7 +18,6 @@ Advance = Callable[[float], None]
 ProgressDisplay = Callable[[str, float], AbstractContextManager[Advance]]
 
 log = logging.getLogger("gpkernels")
-log.addHandler(logging.NullHandler())
 
 _MACHINE_BYTES = psutil.virtual_memory().total
 _memory_limit: ContextVar[int | None] = ContextVar("memory_limit", default=None)

@@ -1,4 +1,6 @@
 import re
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -19,3 +21,8 @@ def test_the_examples_run(tmp_path, monkeypatch):
 
 def test_every_public_name_is_described():
     assert not [name for name in [*gpk.__all__, *sklearn.__all__] if not re.search(rf"`{name}[`(]", MANUAL)]
+
+
+def test_warnings_are_seen_without_configuring_logging():
+    code = "import gpkernels, numpy; gpkernels.Genotypes.from_matrix(numpy.tri(40))"
+    assert "heterozygote" in subprocess.run([sys.executable, "-c", code], capture_output=True, text=True).stderr
