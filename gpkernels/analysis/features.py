@@ -12,16 +12,17 @@ from .cohort import Cohort, Task, among_all
 FEWER_SNPS = "Use fewer SNPs, with --select and --sizes or with --extract."
 # Eigenvalues below these shares of the mean one are rounding noise, of float64 and of the packed products.
 _DENSE_NOISE, _PACKED_NOISE = 1e-9, 1e-4
+_WORTH_SHARING = 512  # SNPs; with fewer, a fold multiplies about as quickly as it would copy from a shared Z Z'
 
 
 def snp_count(cohort: Cohort, task: Task) -> int:
     return cohort.geno.n_snps if task.snps is None else len(task.snps)
 
 
-def dense_snps(cohort: Cohort, snps: np.ndarray | None, dtype: type = np.float64) -> np.ndarray:
-    """Centred allele counts (samples, SNPs), with missing calls at the mean."""
+def dense_snps(cohort: Cohort, snps: np.ndarray | None) -> np.ndarray:
+    """Centred allele counts (samples, SNPs) in float32, with missing calls at the mean."""
     geno, table = cohort.view(snps)
-    return geno.to_numpy(table, dtype)
+    return geno.to_numpy(table)
 
 
 def require_square_memory(cohort: Cohort, side: int, method: str) -> None:
@@ -57,13 +58,17 @@ class Features:
         return self.cohort.once("features gram", self._gram) if self._shared else self._gram()
 
     def _gram(self) -> np.ndarray:
+        if self.few:
+            return self.matrix @ self.matrix.T
         if np.allclose(self.table[:, 0], -2 * self.geno.frequencies):
             return centred_gram(self.geno, self.scales**2)
         return gram(self.geno, self.table * self.scales[:, None])
 
     def products(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """A new array with this part of Z Z'."""
-        return self.matrix[rows] @ self.matrix[columns].T if self.few else self.gram[np.ix_(rows, columns)]
+        if self.few and not (self._shared and self.geno.n_snps >= _WORTH_SHARING):
+            return self.matrix[rows] @ self.matrix[columns].T
+        return self.gram[np.ix_(rows, columns)]
 
     @cached_property
     def squared_lengths(self) -> np.ndarray:

@@ -99,11 +99,11 @@ class FewSnpsProblem(SvmProblem):
 
     def __init__(self, features: Features, task: Task, cost: float) -> None:
         super().__init__(features.cohort, task, cost)
-        fixed = 1 + self.columns.shape[1]
+        fixed, train = 1 + self.columns.shape[1], np.flatnonzero(task.train)
         self.x = np.ones((len(self.y), fixed + features.geno.n_snps))
         self.x[:, 1:fixed] = self.columns
         for rows in kernel_strips(len(self.y)):
-            self.x[rows, fixed:] = features.matrix[np.flatnonzero(task.train)[rows]] / np.sqrt(features.count)
+            self.x[rows, fixed:] = features.matrix[train[rows]] / np.sqrt(features.count)
 
     def _solve(self, rows: np.ndarray, target: np.ndarray) -> tuple[np.ndarray, float]:
         costs = self.costs * rows

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 def _feature_matrix(cohort: Cohort, snps: np.ndarray | None, encoding: Encoding, pcs: np.ndarray) -> np.ndarray:
     """SNPs, then PCs, then covariates."""
     fixed = np.hstack([cohort.pc_scores[:, pcs], encoding.matrix(cohort.covariates)[:, 1:]])
-    return np.hstack([dense_snps(cohort, snps, np.float32), fixed.astype(np.float32)])
+    return np.hstack([dense_snps(cohort, snps), fixed.astype(np.float32)])
 
 
 @dataclass

@@ -42,7 +42,7 @@ class ForestImportance(SeparateSelector):
         target, gains = residuals / (residuals.std() or 1), np.empty(len(snps))
 
         def importance(number: int, group: np.ndarray) -> np.ndarray:
-            x, seed = dense_snps(cohort, snps[group], np.float32)[train], derive_seed(task.seed, number)
+            x, seed = dense_snps(cohort, snps[group])[train], derive_seed(task.seed, number)
             # Whole groups share the cores better than LightGBM's threads do within a tree.
             settings = forest_settings(x, groups * share, self.min_leaf) | ({"num_threads": 1} if groups > 1 else {})
             return grow(x, target, weights, trees, seed, settings, advance).feature_importance("gain")
