@@ -20,8 +20,11 @@ import statsmodels.api as sm
 import gpkernels as gpk
 from gpkernels.analysis.grm import snp_weights
 from gpkernels.analysis.mcmc import load_tiles, tile_size
-from gpkernels.data import gram
+from gpkernels.data import gram, plan
+from gpkernels.data.blocks import Grid
 from gpkernels.data.genotypes import centred_table
+from gpkernels.data.stream import pad_rows
+from gpkernels.kernels.algebra import algebra, fetch
 from gpkernels.kernels.bayesc import conditional_draws
 from gpkernels.kernels.precision import float64
 from gpkernels.kernels.sweep import Unpacking, sweep
@@ -72,20 +75,27 @@ def blup_error(geno: gpk.Genotypes, y: np.ndarray, model: gpk.FittedModel) -> fl
     return np.abs(model.effects["BETA"].to_numpy()[snps] - expected).max() / expected.std()
 
 
+@algebra
+def _entries(xp: Any, block: Any, places: Any) -> Any:
+    return block[xp.ix_(places, places)]
+
+
 def biobank(size: Callable[[int], int]) -> Iterator[Row]:
     geno = unlinked(size(50_000), size(500_000))
     weights, few = snp_weights(geno), spread_over(geno.n_samples)
 
     def compute() -> np.ndarray:
-        triangle, found = gram.centred_triangle(geno, weights), []
-        for rows in gram.strips(geno.n_samples, geno.n_samples**2):
-            inside = few[(few >= rows.start) & (few < rows.stop)]
-            found.append(triangle(rows)[np.ix_(inside - rows.start, np.minimum(few, rows.stop - 1))])
-        return np.vstack(found)
+        grid, triangle, found = Grid(geno.n_samples), gram.centred_triangle(geno, weights), np.zeros((len(few),) * 2)
+        strips, places = np.divmod(few, grid.side)
+        for rows in grid.runs(plan.algebra_budget() // 32):
+            for (i, j), block in triangle(rows).items():
+                wanted = np.ix_(strips == i, strips == j)
+                found[wanted] = fetch(_entries(block, places))[wanted]
+        return found
 
     (found, seconds), x = timed(compute), centred(geno, few)
     error = np.abs(np.tril(found - (x * weights) @ x.T)).max()
-    yield Row(f"GRM, {shape(geno)}, to host memory", f"{seconds:.1f} s", "10 s on the device", "entries", error, 1e-5)
+    yield Row(f"GRM, {shape(geno)}, on the device", f"{seconds:.1f} s", "10 s", "entries", error, 1e-5)
 
     y = trait(geno)
     with tempfile.TemporaryDirectory() as folder:
@@ -102,7 +112,7 @@ def sweep_error(geno: gpk.Genotypes, y: np.ndarray) -> float:
     tiles = load_tiles(geno, centred_table(geno.frequencies), np.ones(geno.n_samples), size, Unpacking())
     luck = rng.random((1, 2, size), np.float32), rng.standard_normal((1, 2, size), np.float32)
     draws = conditional_draws(tiles.diagonal[None], *np.float32([1, 1e-3, 0.3]), *luck)
-    state = geno.pad_samples(y)[None], np.zeros_like(luck[0])
+    state = pad_rows(np.float32(y), len(tiles.weights))[None], np.zeros_like(luck[0])
     found = np.ravel(
         float64(jax.jit(partial(sweep, products=Unpacking())))(tiles, *state, draws, np.float32([3e-4]), False)[1]
     )

@@ -34,7 +34,7 @@ def seconds_per_iteration(fit: Callable[[], Any]) -> tuple[Any, float]:
 
     @contextmanager
     def listen(label: str, total: float) -> Iterator[Callable[[float], None]]:
-        yield lambda amount: marks.append((time.perf_counter(), amount)) if label == "Bayes C" and amount else None
+        yield lambda amount: marks.append((time.perf_counter(), amount)) if label.startswith("Bayes C") else None
 
     with show_progress(listen):
         result = fit()

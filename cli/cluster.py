@@ -22,7 +22,9 @@ def join(flags: RunFlags) -> None:
         if (flags.coordinator, flags.processes, flags.process_id) != (None, None, None):
             raise InputError("--coordinator, --processes and --process-id need --distributed.")
         return
-    launcher = next((name for name, variable in _LAUNCHERS.items() if variable in os.environ), None)
+    # Inside a SLURM job mpirun starts its daemons as a step, whose variables then describe those and not us.
+    nearest = "slurm" if _from_open_mpi("RANK") is None else "ompi"
+    launcher = nearest if _LAUNCHERS[nearest] in os.environ else None
     count = flags.processes or _from_open_mpi("SIZE")
     own = _from_open_mpi("RANK") if flags.process_id is None else flags.process_id
     if None not in (flags.coordinator, flags.processes, flags.process_id):

@@ -35,24 +35,29 @@ class Display:
         return self._bars
 
     @contextmanager
-    def __call__(self, label: str, total: float) -> Iterator[Advance]:
-        started, done, bar = time.monotonic(), 0.0, None
+    def __call__(self, label: str, total: float | None) -> Iterator[Advance]:
+        done, bar = 0.0, None
+        first: tuple[float, float] | None = None  # when the first step ended, and how far it got
 
         def show_bar() -> None:
             nonlocal bar
             with self._lock:
                 # A single step has no share to show, so its bar only pulses.
-                bar = self._start_bars().add_task(label, total=total if total > 1 else None, completed=done)
+                bar = self._start_bars().add_task(label, total=total if total and total > 1 else None, completed=done)
 
         def advance(amount: float) -> None:
-            nonlocal done
+            nonlocal done, first
             done, now = done + amount, time.monotonic()
             if bar is not None:
                 self._bars.update(bar, completed=done)
-            if now - self._last_line > _LINE_EVERY_SECONDS and done > 0 and now - started > _LINE_EVERY_SECONDS / 10:
-                self._last_line = now
-                left = timedelta(seconds=round((now - started) * max(total / done - 1, 0)))
-                (log.debug if self._use_bars else log.info)(f"{label}: {done / total:.0%}, about {left} left")
+            # The first step also compiles and prepares, so it says little about the rest.
+            first = first or (now, done)
+            if now - self._last_line > _LINE_EVERY_SECONDS and now - first[0] > _LINE_EVERY_SECONDS / 10:
+                self._last_line, line = now, f"{label}: step {done:,.0f}"
+                if total and done > first[1]:
+                    left = timedelta(seconds=round((now - first[0]) * max(total - done, 0) / (done - first[1])))
+                    line = f"{label}: {done / total:.0%}, about {left} left"
+                (log.debug if self._use_bars else log.info)(line)
 
         # A timer, since one step, such as an eigendecomposition, can take minutes without advancing.
         timer = threading.Timer(_BAR_DELAY_SECONDS, show_bar)

@@ -2,6 +2,7 @@ from typing import Annotated, Any
 
 import gpkernels as gpk
 from gpkernels.errors import InputError
+from gpkernels.runtime import import_meanwhile
 
 from .command import command
 from .flags import GenotypeFlags, TableFlags, flag, names
@@ -114,6 +115,8 @@ def fit(
     by_reml = names(method.model) == ["gblup"] and method.ancestry != "cluster"
     shares = None if prevalence is None else _read_prevalence(prevalence, phenotypes, by_reml)
     run.will_write(".model", ".pred.tsv", ".effects.tsv", ".hsq")
+    if "bayesc" in names(method.model):
+        import_meanwhile("matplotlib.figure")
     with resumable(run, method.resume):
         model = gpk.fit(
             data, phenotypes, model=models, groups=load_groups(run, groups, tables, data), **methods, **options

@@ -20,9 +20,9 @@ import typer
 
 from gpkernels import __version__
 from gpkernels.errors import InputError
-from gpkernels.runtime import log, memory_budget, memory_limit, show_progress
+from gpkernels.runtime import PROGRAM_MEGABYTES, log, memory_budget, memory_limit, show_progress
 
-from .backend import start_backend
+from .backend import compile_ahead, start_backend
 from .display import Display
 from .flags import RunFlags
 
@@ -154,6 +154,16 @@ def _exit_status(distributed: bool) -> Iterator[None]:
         signal.signal(signal.SIGTERM, previous)
 
 
+def _megabytes_for_arrays(memory: int | None) -> int:
+    if memory is None:
+        return memory_budget() // 2**20
+    if memory <= PROGRAM_MEGABYTES:
+        raise InputError(
+            f"gpk needs about {PROGRAM_MEGABYTES} MB of memory before any data, so --memory {memory} is too little."
+        )
+    return memory - PROGRAM_MEGABYTES
+
+
 @contextmanager
 def running(name: str, flags: RunFlags, arguments: dict[str, Any]) -> Iterator[Run]:
     started = time.perf_counter()
@@ -161,6 +171,7 @@ def running(name: str, flags: RunFlags, arguments: dict[str, Any]) -> Iterator[R
         if not Path(flags.out).name or flags.out.endswith(("/", "\\", "..")):
             raise InputError(f"--out {flags.out!r} is a folder. Add a name for the files, as in results/run1.")
         device = start_backend(flags)
+        compile_ahead(name, arguments)
         from gpkernels.data.outputs import staged
         from gpkernels.kernels import mesh
 
@@ -169,7 +180,7 @@ def running(name: str, flags: RunFlags, arguments: dict[str, Any]) -> Iterator[R
             flags, out = replace(flags, quiet=True), Path(stack.enter_context(TemporaryDirectory()), out.name)
         text = stack.enter_context(_logging(flags.quiet))
         # Processes that planned differently would fall out of step.
-        stack.enter_context(memory_limit(mesh.least(flags.memory or memory_budget() // 2**20)))
+        stack.enter_context(memory_limit(mesh.least(_megabytes_for_arrays(flags.memory))))
         stack.enter_context(show_progress(Display(bars=not flags.quiet)))
         inputs: list[Path] = []
         scratch = stack.enter_context(staged(out, inputs))

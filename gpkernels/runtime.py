@@ -1,31 +1,34 @@
 """What a job may use and how it reports: the memory budget, the log and progress."""
 
+import ctypes
 import logging
 import os
+import sys
+import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar, copy_context
-from typing import TypeVar
+from importlib import import_module
 
-import psutil
-
+from . import machine
 from .errors import InputError
 
-T = TypeVar("T")
 Advance = Callable[[float], None]
-ProgressDisplay = Callable[[str, float], AbstractContextManager[Advance]]
+ProgressDisplay = Callable[[str, float | None], AbstractContextManager[Advance]]
 
 log = logging.getLogger("gpkernels")
 
-_MACHINE_BYTES = psutil.virtual_memory().total
+# What Python, the libraries and the compiler occupy before any array does.
+PROGRAM_MEGABYTES = 450
+
 _memory_limit: ContextVar[int | None] = ContextVar("memory_limit", default=None)
 _display: ContextVar[ProgressDisplay | None] = ContextVar("progress_display", default=None)
 
 
 @contextmanager
-def scoped(variable: ContextVar[T], value: T) -> Iterator[None]:
+def scoped[T](variable: ContextVar[T], value: T) -> Iterator[None]:
     token = variable.set(value)
     try:
         yield
@@ -34,13 +37,13 @@ def scoped(variable: ContextVar[T], value: T) -> Iterator[None]:
 
 
 def memory_limit(megabytes: int | None) -> AbstractContextManager[None]:
-    """Plan the enclosed jobs for this much memory instead of the machine's."""
+    """Plan the enclosed jobs' arrays for this much memory, beside what the process already holds."""
     return scoped(_memory_limit, megabytes and megabytes * 2**20)
 
 
 def memory_budget() -> int:
     """Bytes a job may plan for. It ignores other processes, so a rerun takes the same route."""
-    return _memory_limit.get() or int(0.8 * _MACHINE_BYTES)
+    return _memory_limit.get() or max(int(0.8 * machine.memory_bytes()) - PROGRAM_MEGABYTES * 2**20, 2**24)
 
 
 def require_memory(needed: float, job: str, advice: str) -> None:
@@ -51,11 +54,17 @@ def require_memory(needed: float, job: str, advice: str) -> None:
         )
 
 
+def release_freed_memory() -> None:
+    """glibc keeps small freed blocks for itself, and cannot use them for the large matrix that comes next."""
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
+
+
 def cores() -> int:
-    return int(os.environ.get("OMP_NUM_THREADS") or psutil.cpu_count() or 1)
+    return int(os.environ.get("OMP_NUM_THREADS", "").partition(",")[0] or machine.usable_cores())
 
 
-def in_threads(function: Callable[..., T], jobs: Iterable[tuple], most: int = 8) -> Iterator[T]:
+def in_threads[T](function: Callable[..., T], jobs: Iterable[tuple], most: int = 8) -> Iterator[T]:
     """`function(*job)` in order, a few ahead at once. For kernels whose steps are too small for XLA to spread."""
     workers = min(cores(), most) + 1
     pending: deque[Future[T]] = deque()
@@ -68,13 +77,19 @@ def in_threads(function: Callable[..., T], jobs: Iterable[tuple], most: int = 8)
             yield pending.popleft().result()
 
 
+def import_meanwhile(module: str) -> None:
+    """Start loading a slow library on another thread, for use after a computation that leaves a core idle."""
+    if module not in sys.modules:
+        threading.Thread(target=import_module, args=(module,)).start()
+
+
 def show_progress(display: ProgressDisplay | None) -> AbstractContextManager[None]:
     return scoped(_display, display)
 
 
 @contextmanager
-def progress(label: str, total: float) -> Iterator[Advance]:
-    """Yield a function to call with each amount of `total` that is finished."""
+def progress(label: str, total: float | None) -> Iterator[Advance]:
+    """Yield a function to call with each amount of `total` that is finished. None is for an unknown total."""
     display = _display.get()
     if display is None:
         yield lambda amount: None

@@ -1,6 +1,7 @@
 import os
 from pathlib import Path
 
+import jax
 import pytest
 from gpkernels_cli.main import app
 from hypothesis import settings
@@ -39,6 +40,18 @@ def small(small_prefix):
     return gpk.simulate(
         203, 600, h2=0.7, causal=30, traits=2, populations=2, chromosomes=3, missing_rate=0.02, out=small_prefix
     )
+
+
+@pytest.fixture
+def as_gpu(monkeypatch):
+    """Call it, and jobs take the route of an accelerator, still running on the CPU."""
+
+    def switch():
+        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
+        jax.clear_caches()
+
+    yield switch
+    jax.clear_caches()
 
 
 @pytest.fixture

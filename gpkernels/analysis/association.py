@@ -121,6 +121,18 @@ def count_calls(geno: Genotypes, tasks: Sequence[Task]) -> list[Counts]:
     return [result[i] for i in range(len(tasks))]
 
 
+def score_columns(geno: Genotypes, residuals: Sequence[np.ndarray], bases: Sequence[np.ndarray]) -> tuple:
+    """The `columns` and `owner` that the kernels take."""
+    owner = np.repeat(np.eye(len(bases), dtype=np.float32), [basis.shape[1] for basis in bases], axis=0)
+    return geno.pad_samples(np.column_stack([*residuals, *bases])), owner
+
+
+def informations(explained: np.ndarray, total: np.ndarray, counts: Sequence[Counts]) -> list[Information]:
+    """Overwrites `explained`."""
+    left = np.subtract(total, explained, out=explained)
+    return [Information.of(v, v > LEAST_FREE_VARIANCE * t, c) for v, t, c in zip(left, total, counts)]
+
+
 def score_sums(
     geno: Genotypes,
     kernel: Kernel,
@@ -132,8 +144,6 @@ def score_sums(
     tile: int | None = None,
 ) -> tuple[np.ndarray, list[Information]]:
     """x'Py (tasks, SNPs) for each of `residuals`, and x'Px for each of `bases` and its `counts`."""
-    columns = geno.pad_samples(np.column_stack([*residuals, *bases]))
-    owner = np.repeat(np.eye(len(bases), dtype=np.float32), [basis.shape[1] for basis in bases], axis=0)
-    score, explained, total = by_column(geno, "Testing SNPs", kernel, per_snp, (columns, owner, *shared), tile)
-    left = np.subtract(total, explained, out=explained)
-    return score, [Information.of(v, v > LEAST_FREE_VARIANCE * t, c) for v, t, c in zip(left, total, counts)]
+    arguments = per_snp, (*score_columns(geno, residuals, bases), *shared), tile
+    score, explained, total = by_column(geno, "Testing SNPs", kernel, *arguments)
+    return score, informations(explained, total, counts)

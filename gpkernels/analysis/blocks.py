@@ -10,7 +10,7 @@ from ..data.filters import minor_allele_frequencies
 from ..data.genotypes import Genotypes, as_genotypes
 from ..errors import require_between
 from ..kernels import dprime
-from ..kernels.mesh import on_cpu
+from ..kernels.instructions import on_cpu
 from ..runtime import Advance, log, progress, require_memory
 from .neighbours import SnpMap, scan_neighbours
 
@@ -27,7 +27,7 @@ def _stretches(stops: np.ndarray) -> Iterator[slice]:
     breaks = 1 + np.flatnonzero(stops == 1 + np.arange(len(stops)))
     start = 0
     while start < len(stops):
-        stop = breaks[min(int(np.searchsorted(breaks, start + _SNPS_PER_STRETCH)), len(breaks) - 1)]
+        stop = int(breaks[min(int(np.searchsorted(breaks, start + _SNPS_PER_STRETCH)), len(breaks) - 1)])
         yield slice(start, stop)
         start = stop
 

@@ -6,7 +6,7 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,6 @@ from ..data.joining import align
 from ..errors import InputError
 from .groups import group_codes
 from .relationship import Relationships
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +110,7 @@ class Cohort:
     def samples(self) -> pd.DataFrame:
         return self.data.samples
 
-    def once(self, key: Hashable, compute: Callable[[], T]) -> T:
+    def once[T](self, key: Hashable, compute: Callable[[], T]) -> T:
         if key not in self._shared:
             self._shared[key] = compute()
         return self._shared[key]

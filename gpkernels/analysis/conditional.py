@@ -11,6 +11,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from ..data.plan import tile_rows
 from ..data.stream import pad_rows
 from ..kernels.association import pair_sums
 from ..kernels.precision import float64
@@ -79,9 +80,8 @@ def _pair_products(cohort: Cohort, snps: np.ndarray, reach: np.ndarray, weights:
     geno, table = cohort.view(snps)
     left = np.repeat(np.arange(len(snps), dtype=np.int32), reach + 1)
     right = (left + np.arange(len(left)) - (np.cumsum(reach + 1) - reach - 1)[left]).astype(np.int32)
-    calls = geno.stream.source.rows(geno.stream.index)
-    shared = jax.device_put((pad_rows(calls, rows), pad_rows(table.astype(float), rows), weights))
-    tile, parts = geno.stream.tile_rows(2**18), []
+    shared = geno.stream.on_device(rows), *jax.device_put((pad_rows(table.astype(float), rows), weights))
+    tile, parts = tile_rows(geno.n_samples, 2**18, 64), []
     for start in range(0, len(left), _PAIRS_PER_CALL):
         sides = [side[start : start + _PAIRS_PER_CALL] for side in (left, right)]
         tiles = np.int32(-(-len(sides[0]) // tile))

@@ -3,17 +3,31 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 
-import jax
 import numpy as np
 
 from ..data.stream import pad_rows
 from ..kernels import reml
-from ..kernels.precision import float64
+from ..kernels.algebra import Array, algebra, fetch, product, put
 from ..runtime import progress
 from .cohort import Design, Task, group_by
 from .mixed_fit import MixedFit, loglik_constant, summarise_reml
 from .spectrum import Kernel, Spectrum, plan_decompositions, round_up
+
+
+@algebra
+def _rotate(xp: ModuleType, features: Array, x: Array, root: Array, held: Array, held_root: Array) -> tuple:
+    """C'F and C'C. C is `x` and then a column for each of the `held` samples, or of zeros where its root is."""
+    cf = xp.vstack([(x * root[:, None]).T @ features, features[held] * held_root[:, None]])
+    return cf, put(xp.eye(len(cf)), x.T @ x, 0)
+
+
+@algebra
+def _results(xp: ModuleType, features: Array, at: reml.Solution, *, columns: int) -> tuple:
+    """u, and the first fixed effects with their covariance over ve."""
+    first = at.whitening[:, :columns]
+    return at.ratio * (features @ at.projected), at.fixed[:columns], first.T @ first
 
 
 @dataclass
@@ -30,24 +44,24 @@ class _Columns:
     width: int  # columns after padding
 
     @cached_property
-    def inside(self) -> np.ndarray:
-        return self.train[self.spectrum.base]
+    def root(self) -> np.ndarray:
+        """Of the weights, and zero outside the training set."""
+        return self.spectrum.root_weights * self.train
 
     @cached_property
     def x(self) -> np.ndarray:
-        return self.design.matrix[self.spectrum.base] * (self.spectrum.root_weights * self.inside)[:, None]
+        return np.where(self.train[:, None], self.design.matrix, 0) * self.root[:, None]
 
     @cached_property
-    def rotated(self) -> tuple[np.ndarray, np.ndarray]:
+    def rotated(self) -> tuple[Array, Array]:
         """C'F and C'C."""
-        p, f = self.x.shape[1], self.spectrum.f
-        cc = np.eye(self.width)
-        cc[:p, :p] = self.x.T @ self.x
-        return pad_rows(np.vstack([self.x.T @ f, f[~self.inside]]), self.width), cc
+        roots, room = self.spectrum.root_weights, self.width - self.x.shape[1]
+        held = np.flatnonzero((roots > 0) & ~self.train)
+        return _rotate(self.spectrum.features, self.x, self.root, pad_rows(held, room), pad_rows(roots[held], room))
 
     @cached_property
     def constant(self) -> float:
-        return loglik_constant(self.design.matrix[self.train], self.spectrum.root_weights[self.inside] ** 2)
+        return loglik_constant(self.design.matrix[self.train], self.root[self.train] ** 2)
 
 
 @dataclass
@@ -60,39 +74,34 @@ class ExactFit(MixedFit):
     def spectrum(self) -> Spectrum:
         return self.columns.spectrum
 
-    @float64
     def reliability(self) -> np.ndarray:
-        explained = np.asarray(reml.explained_variance(self.data, self.solution, self.spectrum.features))
+        explained = fetch(reml.explained_variance(self.data, self.solution, self.spectrum.features))
         return np.clip(explained / np.maximum(self.spectrum.diagonal, 1e-12), 0, 1)
 
-    @float64
     def residual_precision(self) -> np.ndarray:
-        columns = pad_rows(self.columns.x.T, self.columns.width).T
-        scaled = np.asarray(reml.residual_precision(self.data, self.solution, self.spectrum.f, columns))
-        return (scaled * self.spectrum.root_weights**2)[self.columns.inside]
+        own = self.columns
+        scaled = fetch(reml.residual_precision(self.data, self.solution, self.spectrum.features, own.root, own.x))
+        return (scaled * own.root**2)[own.train]
 
 
-@float64
 def _fit(columns: _Columns, task: Task) -> ExactFit:
-    spectrum, x, inside = columns.spectrum, columns.x, columns.inside
-    n, p = int(inside.sum()), x.shape[1]
+    spectrum, x, root = columns.spectrum, columns.x, columns.root
+    n, p = int(task.train.sum()), x.shape[1]
     mean = task.y[task.train].mean()
-    y = np.where(inside, task.y[spectrum.base] - mean, 0) * spectrum.root_weights
-    cf, cc = columns.rotated
-    data = reml.Rotated(spectrum.d, cf, y @ spectrum.f, cc, pad_rows(y @ x, columns.width), y @ y, np.float64(n - p))  # type: ignore[arg-type]
-    result = jax.device_get(reml.reml(data))
+    y = np.where(task.train, task.y - mean, 0) * root
+    (cf, cc), yf = columns.rotated, product(y * root, spectrum.features)
+    data = reml.Rotated(spectrum.d, cf, yf, cc, pad_rows(y @ x, columns.width), y @ y, np.float64(n - p))
+    result = reml.reml(data)
     best = result.best
-    ratio, ve, fixed = float(best.ratio), float(best.ve), best.fixed[:p].copy()
-    genetic = ratio * (spectrum.features @ best.projected)
-    py = np.zeros(len(genetic))
-    py[spectrum.base] = (
-        (y - x @ fixed - genetic[spectrum.base] * spectrum.root_weights) * spectrum.root_weights * inside
-    )
-    fixed[0] += mean
+    genetic, fixed, covariance = fetch(_results(spectrum.features, best, columns=p))
+    py = (y - x @ fixed - genetic * root) * root
+    fixed = fixed + mean * (np.arange(p) == 0)
 
     statistics = {**summarise_reml(task, result, columns.constant, spectrum.diagonal), "solver": "exact"}
-    covariance = ve * result.fixed_covariance[:p, :p]
-    return ExactFit(task, columns.design, ratio, ve, fixed, covariance, genetic, py, statistics, columns, data, best)
+    ratio, ve = float(best.ratio), float(best.ve)
+    return ExactFit(
+        task, columns.design, ratio, ve, fixed, ve * covariance, genetic, py, statistics, columns, data, best
+    )
 
 
 def fit_exactly(kernel: Kernel, tasks: list[Task]) -> Iterator[tuple[int, ExactFit]]:

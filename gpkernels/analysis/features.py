@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from ..data.gram import centred_gram, gram
+from ..kernels.algebra import fetch
 from ..runtime import require_memory
 from .cohort import Cohort, Task, among_all
 
@@ -61,7 +62,7 @@ class Features:
         if self.few:
             return self.matrix @ self.matrix.T
         if np.allclose(self.table[:, 0], -2 * self.geno.frequencies):
-            return centred_gram(self.geno, self.scales**2)
+            return fetch(centred_gram(self.geno, self.scales**2))
         return gram(self.geno, self.table * self.scales[:, None])
 
     def products(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:

@@ -2,23 +2,27 @@
 
 import shutil
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
 import numpy as np
 
+from ..data import plan
+from ..data.blocks import Blocks, Grid, Triangle, added, product_triangle, whole
 from ..data.gcta import Grm, write_triangles
 from ..data.genotypes import Genotypes, as_genotypes
-from ..data.gram import LEAST_BAND, Triangle, centred_triangle, product_triangle, strips, whole
+from ..data.gram import centred_triangle
 from ..data.outputs import PathLike
 from ..errors import InputError, require_choice
+from ..kernels.algebra import Array, algebra, fetch, fetch_to_change, single
 from ..kernels.mesh import is_writer
-from ..runtime import memory_budget, progress, require_memory
+from ..runtime import progress, require_memory
 
 KINDS = ("standardized", "vanraden", "ibs")
-GRM_BYTES_PER_ENTRY = 32  # the result, the bands being summed, a second product and the counts
-_STRIP_ROWS = 8192  # enough to make decoding the genotypes for each strip a small part of the work
+GRM_BYTES_PER_ENTRY = 32  # the result, the blocks being summed, a second product and the counts
+_RUN_ROWS = 8192  # enough to make reading the genotypes for each run of rows a small part of the work
 
 
 def snp_weights(geno: Genotypes, kind: str = "standardized") -> np.ndarray:
@@ -44,7 +48,12 @@ def _sharing(geno: Genotypes, impute: bool) -> Triangle:
         if impute:
             table = np.column_stack([np.broadcast_to(table[:3], (geno.n_snps, 3)), 2 * carriers / called - 1])
         parts.append(product_triangle(geno, table))
-    return lambda rows: parts[0](rows) + parts[1](rows)
+    return added(*parts)
+
+
+@algebra
+def _per_snp(xp: ModuleType, sums: Array, counts: Array, factor: float, offset: float) -> Array:
+    return sums * (factor / xp.maximum(counts, 1)) + offset
 
 
 class _Recipe:
@@ -64,14 +73,23 @@ class _Recipe:
         else:
             self.sums = centred_triangle(geno, snp_weights(geno, kind))
 
-    def evaluate(self, part: Callable[[Triangle], np.ndarray]) -> tuple[np.ndarray, np.ndarray | float]:
-        counts, matrix = self.snps if self.counts is None else part(self.counts), part(self.sums)
-        if self.ibs:
-            matrix /= 4 * np.maximum(counts, 1)
-            matrix += 0.5
-        elif self.counts is not None:
-            matrix *= self.snps / np.maximum(counts, 1)
-        return matrix, counts
+    def evaluate(self, rows: range) -> tuple[Blocks, Blocks | None]:
+        """Relationships, and the SNPs behind each if they differ."""
+        counts, blocks = None if self.counts is None else self.counts(rows), self.sums(rows)
+        for pair in blocks if self.ibs or counts else ():
+            scaling = (0.25, 0.5) if self.ibs else (self.snps, 0.0)
+            blocks[pair] = _per_snp(blocks[pair], counts[pair] if counts else self.snps, *scaling)
+        return blocks, counts
+
+
+def _require_room(geno: Genotypes) -> None:
+    advice = f"{int((plan.algebra_budget() / GRM_BYTES_PER_ENTRY) ** 0.5):,} samples would fit."
+    plan.require_device_memory(GRM_BYTES_PER_ENTRY * geno.n_samples**2, f"A GRM of {geno}", advice)
+
+
+def grm_on_device(geno: Genotypes, kind: str) -> Array:
+    _require_room(geno)
+    return whole(_Recipe(geno, kind, "mean").evaluate(Grid(geno.n_samples).strips)[0], geno.n_samples)
 
 
 def grm(genotypes: Any, kind: str = "standardized", missing: str = "mean") -> Grm:
@@ -83,17 +101,22 @@ def grm(genotypes: Any, kind: str = "standardized", missing: str = "mean") -> Gr
         samples, as GCTA and PLINK do.
     """
     geno = as_genotypes(genotypes)
-    fitting = int((memory_budget() / GRM_BYTES_PER_ENTRY) ** 0.5)
-    require_memory(GRM_BYTES_PER_ENTRY * geno.n_samples**2, f"A GRM of {geno}", f"{fitting:,} samples would fit.")
-    matrix, counts = _Recipe(geno, kind, missing).evaluate(lambda triangle: whole(triangle, geno.n_samples))
-    return Grm(matrix, geno.samples[["FID", "IID"]], counts)
+    n = geno.n_samples
+    _require_room(geno)
+    require_memory(16 * n**2, f"A GRM of {geno}", "Write it to files instead, with `gpk grm`.")
+    recipe = _Recipe(geno, kind, missing)
+    blocks, counts = recipe.evaluate(Grid(n).strips)
+    divisors = recipe.snps if counts is None else fetch_to_change(whole(counts, n))
+    return Grm(fetch_to_change(whole(blocks, n)), geno.samples[["FID", "IID"]], divisors)
 
 
 def grm_to_files(genotypes: Any, prefix: PathLike, kind: str = "standardized", missing: str = "mean") -> np.ndarray:
     """Write the matrix of `grm` as GCTA's files, a strip of rows at a time, and return its diagonal."""
     geno, diagonal = as_genotypes(genotypes), []
-    n = geno.n_samples
-    require_memory(GRM_BYTES_PER_ENTRY * LEAST_BAND * n, f"One strip of a GRM of {geno}", "Raise --memory.")
+    n, grid = geno.n_samples, Grid(geno.n_samples)
+    job = f"One strip of a GRM of {geno}"
+    plan.require_device_memory(GRM_BYTES_PER_ENTRY * grid.side * n, job, "Use fewer samples, or raise --memory.")
+    require_memory(16 * grid.side * n, job, "Raise --memory.")
     free = shutil.disk_usage(next(folder for folder in Path(prefix).absolute().parents if folder.exists())).free
     if is_writer() and 4 * n * (n + 1) > free:
         raise InputError(
@@ -102,15 +125,18 @@ def grm_to_files(genotypes: Any, prefix: PathLike, kind: str = "standardized", m
         )
     recipe = _Recipe(geno, kind, missing)
 
-    def compute(rows: slice) -> tuple[np.ndarray, np.ndarray | float]:
-        matrix, counts = recipe.evaluate(lambda triangle: triangle(rows))
-        diagonal.append(matrix.diagonal(rows.start).copy())
-        return matrix, counts
+    def strip_of(blocks: Blocks, i: int) -> np.ndarray:
+        stop = min(grid.span(i).stop, n)
+        return np.hstack(fetch([single(blocks.pop((i, j))) for j in range(i + 1)]))[: stop - i * grid.side, :stop]
 
     def parts() -> Iterator[tuple[np.ndarray, np.ndarray | float]]:
-        with progress("GRM rows", n**2) as advance:
-            for rows in strips(n, min(memory_budget() // (2 * GRM_BYTES_PER_ENTRY), _STRIP_ROWS * n)):
-                yield compute(rows)
+        with progress("GRM rows", len(grid.strips) ** 2) as advance:
+            for rows in grid.runs(min(plan.algebra_budget() // (2 * GRM_BYTES_PER_ENTRY), _RUN_ROWS * n)):
+                blocks, counts = recipe.evaluate(rows)
+                for i in rows:
+                    values = strip_of(blocks, i)
+                    diagonal.append(values.diagonal(i * grid.side).astype(float))
+                    yield values, recipe.snps if counts is None else strip_of(counts, i)
                 advance(rows.stop**2 - rows.start**2)
 
     if is_writer():

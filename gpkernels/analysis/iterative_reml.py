@@ -8,15 +8,15 @@ ratio (stochastic Lanczos quadrature). Conjugate gradients then finish the BLUP.
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
+from types import ModuleType
 
-import jax
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from ..data.stream import pad_rows
+from ..data.plan import algebra_budget, require_device_memory
 from ..kernels import reml
-from ..kernels.precision import float64
-from ..runtime import memory_budget, progress, require_memory
+from ..kernels.algebra import Array, algebra, fetch, product, send
+from ..runtime import progress
 from .cohort import Task, group_by
 from .krylov import Ritz, Steps, block_lanczos, conjugate_gradients, in_lockstep
 from .mixed_fit import MixedFit, loglik_constant, summarise_reml
@@ -34,6 +34,25 @@ def probe_count(samples: int, detailed: bool) -> int:
     return round_up(int(np.clip(2**19 / samples, 32 if detailed else 8, 64)), 8) - 1
 
 
+@algebra
+def _projected(xp: ModuleType, columns: Array, basis: Array, before: Array, after: Array) -> Array:
+    """Without their part in the orthonormal `basis`, with rows scaled before and after."""
+    columns = columns * before
+    return (columns - basis @ (basis.T @ columns)) * after
+
+
+@algebra
+def _scaled(xp: ModuleType, columns: Array, scale: Array, *, power: int = 1) -> Array:
+    return (columns * scale) ** power
+
+
+@algebra
+def _square_moments(xp: ModuleType, draws: Array, scale: Array) -> tuple[Array, Array]:
+    """Per row, the mean of the scaled squares and that mean's variance."""
+    squares = draws**2 * scale[:, None]
+    return squares.mean(axis=1), squares.var(axis=1, ddof=1) / draws.shape[1]
+
+
 @dataclass(eq=False)
 class Block:
     """Responses that share their training samples and weights, and so one Krylov space."""
@@ -44,7 +63,7 @@ class Block:
     responses: np.ndarray  # (cohort samples, traits)
     detailed: bool = False
     gauges: np.ndarray | None = None  # (cohort samples, k) more columns x for which x'Px is wanted
-    leading_squares: np.ndarray | None = None  # of K times the leading eigenvectors, which traits share
+    leading_squares: Array = None  # of K times the leading eigenvectors, which traits share
 
     def __post_init__(self) -> None:
         self.root = np.sqrt(np.where(self.train, self.weights, 0))[:, None]
@@ -62,13 +81,23 @@ class Block:
 
     @cached_property
     def qr(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.linalg.qr(np.where(self.root > 0, self.design.matrix, 0) * self.root)
+        q, triangle = np.linalg.qr(np.where(self.root > 0, self.design.matrix, 0) * self.root)
+        return q, triangle
 
     def project(self, columns: np.ndarray) -> np.ndarray:
         return columns - self.qr[0] @ (self.qr[0].T @ columns)
 
-    def operator(self, columns: np.ndarray) -> Steps[np.ndarray]:
-        return self.project(self.root * (yield self.root * self.project(columns)))
+    @cached_property
+    def _on_device(self) -> tuple[Array, Array]:
+        return send((self.qr[0], self.root))
+
+    def operator(self, columns: Array) -> Steps[Array]:
+        basis, root = self._on_device
+        return _projected((yield _projected(columns, basis, 1.0, root)), basis, root, 1.0)
+
+    def through_kernel(self, columns: Array) -> Array:
+        """K times columns that are on the weighted scale."""
+        return self.kernel.multiply(_scaled(columns, self._on_device[1]))
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -76,7 +105,7 @@ class Block:
 
     @cached_property
     def _k_fixed(self) -> np.ndarray:
-        return self.root * self.kernel.multiply(self.root * self.qr[0][:, : self.coupled.stop - self.coupled.start])
+        return self.root * fetch(self.through_kernel(self.qr[0][:, : self.coupled.stop - self.coupled.start]))
 
     def start(self) -> np.ndarray:
         rng = np.random.default_rng(self.kernel.cohort.seed)
@@ -89,22 +118,19 @@ class Block:
     def vectors_allowed(self) -> int:
         """A quarter of the memory goes to Lanczos vectors. A step needs room for many copies of its block."""
         column = 4 * len(self.train)
-        advice = f"About {memory_budget() // (256 * self.width):,} would fit."
-        require_memory(64 * column * self.width, f"Iterative REML on {len(self.train):,} samples", advice)
-        return min(_MOST_STEPS * self.width, _MOST_VECTORS, memory_budget() // (4 * column))
+        advice = f"About {algebra_budget() // (256 * self.width):,} would fit."
+        require_device_memory(64 * column * self.width, f"Iterative REML on {len(self.train):,} samples", advice)
+        return min(_MOST_STEPS * self.width, _MOST_VECTORS, algebra_budget() // (4 * column))
 
     def copies(self, ritz: Ritz) -> np.ndarray:
         """How many of A's eigenvalues each Ritz value stands for."""
         return np.mean(ritz.coordinates[:, self.probes] ** 2, axis=1)
 
-    @float64
     def search(self, ritz: Ritz, trait: int) -> reml.Reml:
-        d, y, copies = (
-            pad_rows(a, _MOST_VECTORS) for a in (ritz.values, ritz.coordinates[:, trait], self.copies(ritz))
-        )
+        d, y, copies = ritz.values, ritz.coordinates[:, trait], self.copies(ritz)
         no_fixed = np.zeros((1, len(d))), np.eye(1), np.zeros(1)
-        data = reml.Rotated(d, no_fixed[0], y * np.sqrt(d), *no_fixed[1:], y @ y, np.float64(self.dof), copies)  # type: ignore[arg-type,call-arg]
-        return jax.device_get(reml.reml(data))
+        data = reml.Rotated(d, no_fixed[0], y * np.sqrt(d), *no_fixed[1:], y @ y, np.float64(self.dof), copies)
+        return reml.reml(data)
 
     def ratios(self, ritz: Ritz) -> np.ndarray:
         return np.array([self.search(ritz, trait).best.ratio for trait in range(self.traits.stop)])
@@ -123,8 +149,8 @@ class Block:
         solution, converged = yield from conjugate_gradients(
             self.operator, ritz, self.project(self.y), ratios, _BLUP_RESIDUAL
         )
-        py = self.root * self.project(solution)
-        return py, ratios * (yield py), converged
+        py = _projected(solution, self._on_device[0], 1.0, self._on_device[1])
+        return fetch(py), ratios * fetch((yield py)), converged
 
     def fixed_covariance(self, ritz: Ritz, ratio: float) -> np.ndarray | None:
         """Over ve. With Q spanning the fixed effects, (Q'H^-1 Q)^-1 is H's Schur complement on them."""
@@ -136,9 +162,9 @@ class Block:
         return solve_triangular(triangle, solve_triangular(triangle, schur).T)
 
 
-def _shrunk(draws: np.ndarray, predictors: np.ndarray) -> np.ndarray:
-    """Means of `draws` (samples, probes), shrunk to their regression by the share of their spread that is noise."""
-    means, noise = draws.mean(axis=1), draws.var(axis=1, ddof=1).mean() / draws.shape[1]
+def _shrunk(moments: tuple[Array, Array], predictors: np.ndarray, group: np.ndarray) -> np.ndarray:
+    """A group's Monte Carlo means, shrunk to their regression by the share of their spread that is noise."""
+    means, noise, predictors = moments[0][group], moments[1][group].mean(), predictors[group]
     predictors = np.column_stack([np.ones(len(means)), predictors])
     smooth = predictors @ np.linalg.lstsq(predictors, means, rcond=1e-8)[0]
     return smooth + (means - smooth) * max(1 - noise / max(np.mean((means - smooth) ** 2), 1e-300), 0)
@@ -153,7 +179,7 @@ class IterativeFit(MixedFit):
     def _shares(self) -> np.ndarray:
         return 1 / (1 + self.ratio * self.ritz.values)
 
-    def _root_p_probes(self, kept: np.ndarray | bool = True) -> np.ndarray:
+    def _root_p_probes(self, kept: np.ndarray | bool = True) -> Array:
         """Draws whose covariance is P on the weighted scale, or its part along the `kept` Ritz vectors."""
         return self.ritz.vectors(self.ritz.coordinates[:, self.block.probes] * np.sqrt(self._shares * kept)[:, None])
 
@@ -165,21 +191,21 @@ class IterativeFit(MixedFit):
         """From diag(KPK): directly along the leading eigenvectors, and by Monte Carlo for the rest."""
         block, top = self.block, self.ritz.leading(LEADING_VECTORS)
         if block.leading_squares is None:
-            block.leading_squares = block.kernel.multiply(block.root * self.ritz.eigenvectors(top)) ** 2
+            block.leading_squares = _scaled(block.through_kernel(self.ritz.eigenvectors(top)), 1.0, power=2)
         scale = self.ratio / np.maximum(block.kernel.diagonal, 1e-12)
-        result = block.leading_squares @ self._shares[top] * scale
-        draws = block.kernel.multiply(block.root * self._root_p_probes(~top)) ** 2 * scale[:, None]
+        result = fetch(product(block.leading_squares, self._shares[top])) * scale
+        moments = fetch(_square_moments(block.through_kernel(self._root_p_probes(~top)), scale))
         predictors = np.column_stack([self._predictors(), result])
         for group in (self.task.train, ~self.task.train):
             if group.any():
-                result[group] += _shrunk(draws[group], predictors[group])
+                result[group] += _shrunk(moments, predictors, group)
         return np.clip(result, 0, 1)
 
     def residual_precision(self) -> np.ndarray:
         train = self.task.train
-        free = np.maximum(1 - np.sum(self.block.qr[0][train] ** 2, axis=1), 1e-12)
-        share = _shrunk(self._root_p_probes()[train] ** 2 / free[:, None], self._predictors()[train])
-        return np.clip(share, 1e-6, 1) * free * self.block.weights[train]
+        free = np.maximum(1 - np.sum(self.block.qr[0] ** 2, axis=1), 1e-12)
+        share = _shrunk(fetch(_square_moments(self._root_p_probes(), 1 / free)), self._predictors(), train)
+        return np.clip(share, 1e-6, 1) * (free * self.block.weights)[train]
 
 
 def _describe(task: Task, block: Block, ritz: Ritz, trait: int, *solved: np.ndarray) -> IterativeFit:
@@ -191,7 +217,7 @@ def _describe(task: Task, block: Block, ritz: Ritz, trait: int, *solved: np.ndar
         loglik_constant(block.design.matrix[train], block.weights[train]) - np.log(abs(triangle.diagonal())).sum()
     )
     accurate = ritz.residual(ratio, slice(None)) <= 10 * QUADRATURE_RESIDUAL
-    result = result._replace(converged=result.converged & converged & accurate)
+    result = result._replace(converged=bool(result.converged and converged and accurate))
     statistics = summarise_reml(task, result, constant, block.kernel.diagonal)
 
     # An error in the trace shifts the slope of the likelihood, and its root by that over the curvature.
@@ -214,7 +240,7 @@ def _batches(kernel: Kernel, tasks: list[Task], **options: object) -> Iterator[l
             block = Block(kernel, tasks[part[0]].train, kernel.cohort.weights, responses, **options)  # type: ignore[arg-type]
             blocks = [block, *(other for _, other in batch)]
             size = sum(4 * len(b.train) * (b.vectors_allowed() + 16 * b.width + 2 * b.qr[0].shape[1]) for b in blocks)
-            if batch and (size > memory_budget() / 2 or sum(b.width for b in blocks) > _COLUMNS_PER_PASS):
+            if batch and (size > algebra_budget() / 2 or sum(b.width for b in blocks) > _COLUMNS_PER_PASS):
                 yield batch
                 batch = []
             batch.append((part, block))

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple
 
 import jax
@@ -11,8 +12,11 @@ from ..data.checkpoint import Checkpoint
 from ..data.genotypes import Genotypes
 from ..data.stream import pad_rows
 from ..kernels import bayesc, mesh, sweep
+from ..kernels.algebra import Array, algebra
+from ..kernels.decode import missing_calls, padded
+from ..kernels.instructions import on_cpu
 from ..kernels.precision import float64
-from ..runtime import log, progress
+from ..runtime import import_meanwhile, log, progress
 from .chain_layout import LONGEST_STRIDE, Layout
 
 MAX_RHAT, MIN_ESS = 1.05, 100
@@ -21,20 +25,25 @@ _FIRST_CHECK, _CHECK_GROWTH, _KEPT_SEGMENTS = 200, 1.5, 3
 
 def tile_size(snps: int) -> int:
     """Large tiles mean fewer steps. But with few SNPs each chain needs triangular solves, which favour small ones."""
-    if not mesh.on_cpu():
+    if not on_cpu():
         return 1024 if snps > 1024 else 256
     return 64 if snps < 50_000 else 128
+
+
+@algebra
+def _in_tiles(xp: ModuleType, calls: Array, *, size: int, width: int) -> Array:
+    return calls[:, :width].reshape(-1, size, width)
 
 
 @float64
 def load_tiles(
     geno: Genotypes, table: np.ndarray, weights: np.ndarray, size: int, products: sweep.Products
 ) -> sweep.Tiles:
-    count = -(-geno.n_snps // size)
-    # Padding repeats real SNPs, which their zero table silences.
-    calls = geno.stream.source.rows(np.resize(geno.stream.index, count * size)).reshape(count, size, -1)
+    """Every sweep would pay for a wider row, so these are padded only to a whole word."""
+    count, width = -(-geno.n_snps // size), missing_calls(0, geno.n_samples, geno.hard_calls).shape[1]
+    calls = _in_tiles(geno.stream.on_device(count * size), size=size, width=width)
     table = pad_rows(table.astype(np.float32), count * size).reshape(count, size, 4)
-    return sweep.prepare_tiles(calls, table, geno.pad_samples(weights), products)
+    return sweep.prepare_tiles(calls, table, pad_rows(weights.astype(np.float32), padded(geno.n_samples)), products)
 
 
 @dataclass(frozen=True)
@@ -125,11 +134,8 @@ class Sampler:
         return {"iteration": 0, "state": self.start, "sums": self._zero_sums(), "trace": [], "segments": [], "done": {}}
 
     def _advance(self, run: dict[str, Any], layout: Layout, count: int) -> None:
-        where = np.int64(run["iteration"]), np.int64(count), np.float64(run["iteration"] < self.schedule.ends[0])
         wanted = np.array([str(chain // self.chains) not in run["done"] for chain in range(len(self.start.ve))])
-        state, sums = bayesc.State(*run["state"]), bayesc.Sums(*run["sums"])
-        run["state"], run["sums"], trace = layout.advance(state, sums, where, wanted)
-        run["trace"].append(trace.swapaxes(0, 1)[:count])
+        run["trace"].append(layout.advance(run["iteration"], count, run["iteration"] < self.schedule.ends[0], wanted))
         run["iteration"] += count
 
     def run(self) -> Iterator[tuple[int, Posterior]]:
@@ -140,14 +146,25 @@ class Sampler:
         tasks = len(self.start.ve) // self.chains
         work = self.tiles.diagonal.size * len(self.tiles.weights) * np.sqrt(len(self.start.ve))
         stride = int(np.clip(5e9 / work, 10, LONGEST_STRIDE))
-        with progress("Bayes C" + " (at most)" * (len(ends) > 2), ends[-1]) as advance:
-            advance(run["iteration"])
-            for segment, end in enumerate(ends):
-                while run["iteration"] < end and len(run["done"]) < tasks:
+        for segment, end in enumerate(ends):
+            if run["iteration"] >= end or len(run["done"]) == tasks:
+                continue
+            layout.load(run["state"], run["sums"])
+            # Any check may be the last, so only the way to the next one can be foreseen.
+            stage = (
+                f"until the check at {end:,}" if segment and end < ends[-1] else "sampling" if segment else "burn-in"
+            )
+            with progress(f"Bayes C, {stage}", end - run["iteration"]) as advance:
+                while run["iteration"] < end:
                     self._advance(run, layout, count := min(stride, end - run["iteration"]))
+                    import_meanwhile("arviz_stats.base")
+                    # Every process takes part in collecting, so they must agree on when.
+                    due = not mesh.least(not self.checkpoint.due)
+                    if due or run["iteration"] == end:
+                        run["state"], run["sums"] = layout.collect()
                     if run["iteration"] == end:
                         self._close_segment(run, segment)
-                    if self.checkpoint.due:
+                    if due and mesh.is_writer():
                         self.checkpoint.save(run)
                     advance(count)
         for task, (means, iterations, burn_in) in run["done"].items():

@@ -4,10 +4,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from ..data.plan import device_budget
+from ..data.plan import algebra_budget, require_device_memory
 from ..errors import InputError
-from ..kernels.mesh import on_cpu
-from ..runtime import log, memory_budget, require_memory
+from ..kernels.instructions import on_cpu
+from ..runtime import log
 from .cohort import Task, group_by
 from .exact_reml import fit_exactly
 from .iterative_reml import fit_iteratively, probe_count
@@ -34,11 +34,11 @@ def choose_solver(kernel: Kernel, tasks: list[Task]) -> str:
         iterative = _PASSES * kernel.entries * (2 * columns + _DECODING_COST)
         exact = sum(decomposition_cost(kernel.rank(size), size) for size in sizes)
         quick = len(sizes) * decomposition_cost(*[5000 if on_cpu() else 15_000] * 2)
-        fits = within_limit and needed <= min(memory_budget(), device_budget())
+        fits = within_limit and needed <= algebra_budget()
         solver = "exact" if fits and exact <= max(quick, 2 * iterative) else "iterative"
     elif solver == "exact":
-        advice = f"About {int(largest * (memory_budget() / needed) ** 0.5):,} would fit. Use --solver iterative."
-        require_memory(needed, f"Exact REML on {largest:,} samples", advice)
+        advice = f"About {int(largest * (algebra_budget() / needed) ** 0.5):,} would fit. Use --solver iterative."
+        require_device_memory(needed, f"Exact REML on {largest:,} samples", advice)
         if not within_limit:
             raise InputError(f"Exact REML takes at most {_largest_rank():,} samples. Use --solver iterative.")
     cohort.once(("solver", solver), lambda: log.info(f"Mixed model: {solver} solver, for {largest:,} samples"))

@@ -11,8 +11,8 @@ from ..data.filters import chromosome_names
 from ..data.genotypes import Genotypes
 from ..data.plan import power_of_two
 from ..data.stream import pad_rows
+from ..kernels.instructions import on_cpu
 from ..kernels.linkage import scan_band
-from ..kernels.mesh import on_cpu
 from ..runtime import Advance, in_threads
 
 _LAGS_PER_CALL = 64

@@ -7,7 +7,6 @@ from scipy.special import expit, log_expit
 
 from ..data.genotypes import Genotypes
 from ..data.stream import pad_rows
-from ..kernels.decode import padded
 from ..kernels.prequential import Cases, score_gains
 
 STATES = 4  # 0, 1 or 2 copies of A1, or missing
@@ -61,7 +60,7 @@ class NetworkSearch:
         self.geno, self.samples, self.y, self.offset, self.pess = geno, samples, y.astype(int), offset, pess
         self.usable = geno.variances > 0
         # Above one half, the prior would reward a SNP for merely being there.
-        self.inclusion = min(enp / max(self.usable.sum(), 1), 0.5)
+        self.inclusion = min(enp / max(int(self.usable.sum()), 1), 0.5)
         self._states: dict[int, np.ndarray] = {}
         self._odds: dict[Family, np.ndarray] = {}
 
@@ -100,7 +99,7 @@ class NetworkSearch:
         """Per SNP, what adding it to the rule adds to the log-likelihood. One pass."""
         sign, evidence, cells = 2 * self.y - 1, self._evidence(families), self._cells(rule)
         margin = sign * (evidence + self._rule_odds(rule))
-        order, rows = np.argsort(cells, kind="stable"), padded(self.geno.n_samples)
+        order, rows = np.argsort(cells, kind="stable"), self.geno.stream.width
         counter = np.uint32 if rows < 2**16 else np.uint64
         same_cell = np.diff(cells[order], prepend=-1) == 0
         cases = Cases._make(

@@ -13,8 +13,9 @@ from ..data.archive import read_archive, write_archive
 from ..data.genotypes import Genotypes, as_genotypes, centred_table
 from ..data.matching import MIN_OVERLAP, match_variants
 from ..data.outputs import PathLike
+from ..data.plan import algebra_budget, require_device_memory
 from ..errors import InputError, require_between, require_choice
-from ..runtime import log, memory_budget, require_memory
+from ..runtime import log
 from .eigenpairs import Eigenpairs, block_width, dense_eigenpairs, krylov_bytes, krylov_eigenpairs
 from .grm import GRM_BYTES_PER_ENTRY, require_variation, snp_weights
 from .projection import Projector
@@ -52,7 +53,7 @@ class Axes:
 
 
 def _without_grm(geno: Genotypes, count: int, seed: int) -> Eigenpairs:
-    require_memory(krylov_bytes(geno.n_samples, count), f"Finding {count} PCs of {geno}", "Ask for fewer PCs.")
+    require_device_memory(krylov_bytes(geno.n_samples, count), f"Finding {count} PCs of {geno}", "Ask for fewer PCs.")
     table = centred_table(geno.frequencies, np.sqrt(snp_weights(geno))).astype(np.float32)
     multiply = partial(geno.gram_dot, table=table, label="Principal components")
     return krylov_eigenpairs(multiply, geno.n_samples, count, TOLERANCE, seed)
@@ -67,7 +68,7 @@ def available_axes(
     relationships, count = relationships or Relationships(geno), min(count, geno.n_samples - 1)
     if method == "auto":
         quicker = geno.n_samples <= min(_SAMPLES_PER_COLUMN * block_width(count), max(4 * geno.n_snps, 1000))
-        fits = GRM_BYTES_PER_ENTRY * geno.n_samples**2 <= memory_budget()
+        fits = GRM_BYTES_PER_ENTRY * geno.n_samples**2 <= algebra_budget()
         method = "exact" if relationships.has_full("standardized") or (quicker and fits) else "randomized"
     pairs = dense_eigenpairs(relationships.matrix(), count) if method == "exact" else _without_grm(geno, count, seed)
     real = pairs.values > _NULL_EIGENVALUE * pairs.values[0]

@@ -2,23 +2,21 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Generic, TypeVar
 
 import numpy as np
 from scipy.special import expit
 
+from ..kernels.algebra import Array, diagonal, fetch, product
 from ..runtime import progress
 from .logistic import fit_logistic
 from .precision_matrix import Precision
-
-P = TypeVar("P")
 
 _MAX_STEPS = 100
 _MAX_LOGIT = 25.0  # covariates that separate some samples would send theirs to infinity
 
 
 @dataclass
-class PqlFit(Generic[P]):
+class PqlFit[P]:
     tau: float  # variance of the random effect on the logit scale, per unit of K
     logit: np.ndarray
     precision: P  # what the last step knew of P
@@ -26,17 +24,18 @@ class PqlFit(Generic[P]):
 
 
 def dense_step(
-    relationships: np.ndarray, fixed: np.ndarray, tau: float, weights: np.ndarray, working: np.ndarray
+    relationships: Array, fixed: np.ndarray, tau: float, weights: np.ndarray, working: np.ndarray
 ) -> tuple[float, np.ndarray, Precision]:
     """Solve the linear mixed model of the working response, and take an average-information step in tau."""
     precision = Precision.of(relationships, tau, weights, fixed)
     pz = precision @ working
-    kpz = relationships @ pz
+    kpz = fetch(product(relationships, pz))
     # tr(PV) is the residual degrees of freedom, which gives tr(PK). At tau = 0, P is W less a low-rank term.
     if tau > 0:
         trace = (len(fixed) - fixed.shape[1] - np.sum(precision.diagonal() / weights)) / tau
     else:
-        trace = weights @ relationships.diagonal() - np.sum(precision.basis * (relationships @ precision.basis))
+        trace = weights @ fetch(diagonal(relationships))
+        trace -= np.sum(precision.basis * fetch(product(relationships, precision.basis)))
     proposal = tau + (pz @ kpz - trace) / max(kpz @ (precision @ kpz), 1e-12)
     tau = min(proposal, 2 * tau + 1) if proposal > 1e-6 else 0.0
     return tau, pz, precision
@@ -50,7 +49,7 @@ def _extrapolate(history: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     return mixed if mixed[0] > 0 and np.abs(mixed - states[-1]).max() < 1 else states[-1]
 
 
-def fit_pql(
+def fit_pql[P](
     step: Callable[[float, np.ndarray, np.ndarray], tuple[float, np.ndarray, P]],
     fixed: np.ndarray,
     y: np.ndarray,
@@ -59,7 +58,7 @@ def fit_pql(
     """`step(tau, weights, working response z)` gives a better tau, and Pz. A state is tau followed by the logits."""
     state = np.append(0.5, np.clip(fixed @ fit_logistic(fixed, y), -_MAX_LOGIT, _MAX_LOGIT))
     history: list[tuple[np.ndarray, np.ndarray]] = []
-    with progress("Logistic mixed model", _MAX_STEPS) as advance:
+    with progress("Logistic mixed model", None) as advance:
         for _ in range(_MAX_STEPS):
             weights = expit(state[1:]) * expit(-state[1:])
             working = state[1:] + (y - expit(state[1:])) / weights

@@ -1,37 +1,60 @@
 """P for a dense covariance V = W^-1 + ratio K, in the factored form that the scan kernels take."""
 
 from dataclasses import dataclass
+from types import ModuleType
 
 import numpy as np
-from scipy.linalg import cholesky, lapack
+
+from ..kernels.algebra import Array, algebra, fetch, inverse_factor, plus_diagonal
+
+
+def _scaled(relationships: Array, ratio: float, root: Array, ridge: float) -> Array:
+    """Scaled by the weights, V stays well conditioned even as some of them vanish."""
+    scaled = relationships * (ratio * root)[:, None]
+    scaled *= root
+    return plus_diagonal(scaled, ridge)
+
+
+@algebra
+def _factor(xp: ModuleType, relationships: Array, ratio: float, root: Array, fixed: Array, ridge: float) -> tuple:
+    lower = inverse_factor(_scaled(relationships, ratio, root, ridge))
+    lower *= root
+    return lower.T, lower.T @ xp.linalg.qr(lower @ fixed)[0]
+
+
+@algebra
+def _least_eigenvalue(xp: ModuleType, relationships: Array, ratio: float, root: Array) -> Array:
+    return xp.linalg.eigvalsh(_scaled(relationships, ratio, root, 1.0))[0]
+
+
+@algebra
+def _both_ways(xp: ModuleType, triangle: Array, vector: Array) -> Array:
+    return triangle @ (vector @ triangle)
+
+
+@algebra
+def _row_squares(xp: ModuleType, triangle: Array) -> Array:
+    return xp.einsum("ij,ij->i", triangle, triangle)
 
 
 @dataclass
 class Precision:
-    """P = TT' - BB' among the training samples, with T upper triangular."""
+    """P = TT' - BB' among the training samples, with T upper triangular and on the device."""
 
-    triangle: np.ndarray
+    triangle: Array
     basis: np.ndarray
 
     @classmethod
-    def of(cls, relationships: np.ndarray, ratio: float, weights: np.ndarray, fixed: np.ndarray) -> "Precision":
-        # Scaled by the weights, the matrix stays well conditioned even as some of them vanish.
-        root = np.sqrt(weights)
-        scaled = relationships * (ratio * root)[:, None]
-        scaled *= root
-        scaled.flat[:: len(root) + 1] += 1
-        try:
-            factor = cholesky(scaled.T, check_finite=False)
-        except np.linalg.LinAlgError:
+    def of(cls, relationships: Array, ratio: float, weights: np.ndarray, fixed: np.ndarray) -> "Precision":
+        scaling = relationships, np.float64(ratio), np.sqrt(weights)
+        triangle, basis = _factor(*scaling, fixed, np.float64(1))
+        if np.isnan(fetch(basis)).any():
             # At h2 = 1, the ratio magnifies a singular GRM's rounding errors into negative eigenvalues.
-            scaled.flat[:: len(root) + 1] += 1 - np.linalg.eigvalsh(scaled)[0]
-            factor = cholesky(scaled.T, check_finite=False)
-        triangle = lapack.dtrtri(factor, overwrite_c=True)[0]
-        triangle *= root[:, None]
-        return cls(triangle, triangle @ np.linalg.qr(triangle.T @ fixed)[0])
+            triangle, basis = _factor(*scaling, fixed, 2 - fetch(_least_eigenvalue(*scaling)))
+        return cls(triangle, fetch(basis))
 
     def __matmul__(self, vector: np.ndarray) -> np.ndarray:
-        return self.triangle @ (self.triangle.T @ vector) - self.basis @ (self.basis.T @ vector)
+        return fetch(_both_ways(self.triangle, vector)) - self.basis @ (self.basis.T @ vector)
 
     def diagonal(self) -> np.ndarray:
-        return np.einsum("ij,ij->i", self.triangle, self.triangle) - np.sum(self.basis**2, axis=1)
+        return fetch(_row_squares(self.triangle)) - np.sum(self.basis**2, axis=1)

@@ -8,10 +8,15 @@ import numpy as np
 
 from ..data.filters import minor_allele_frequencies
 from ..data.genotypes import Genotypes
+from ..data.plan import power_of_two
+from ..data.stream import pad_rows
 from ..errors import InputError, require_between
+from ..kernels.algebra import fetch
+from ..kernels.instructions import on_cpu
 from ..kernels.linkage import r2_exceeds
-from ..runtime import log, progress, require_memory
-from .neighbours import SnpMap, scan_neighbours
+from ..kernels.screening import BLOCK, LAGS, LINKED, SPAN, UNLINKED, Snps, screen
+from ..runtime import in_threads, log, progress, require_memory
+from .neighbours import SnpMap
 
 _BYTES_PER_PAIR = 160
 
@@ -44,15 +49,59 @@ class Pruning:
         return snp_map.stops_within(self.window)[start] if self.in_kb else np.minimum(start + int(self.window), stop)
 
 
+def _minor_sums(geno: Genotypes) -> list[np.ndarray]:
+    """The fields of `screening.Snps` that follow the calls."""
+    (called, total, squares), flipped = geno.sums, geno.frequencies > 0.5
+    sums = geno.n_samples - called, np.where(flipped, 2 * called - total, total), geno.variances * geno.n_samples
+    return [flipped, *(values.astype(np.float32) for values in (*sums, 2 * total - squares))]
+
+
+def _settled(first: np.ndarray, second: np.ndarray, left: np.ndarray, right: np.ndarray, r2: float) -> np.ndarray:
+    """The exact test of these rows of `left` and `right`, a few at a time so that they stay in the cache."""
+    step = max(2**15 // left.shape[1], 1) if on_cpu() else 2**12
+    left, right = (calls.view(np.uint64) if on_cpu() and calls.shape[1] % 2 == 0 else calls for calls in (left, right))
+    verdicts = [np.zeros(0, bool)]
+    for start in range(0, len(first), step):
+        rows = [side[start : start + step] for side in (first, second)]
+        rows = rows if on_cpu() else [pad_rows(part, step) for part in rows]
+        verdicts.append(r2_exceeds(left[rows[0]], right[rows[1]], np.float64(r2)))
+    return np.concatenate(fetch(verdicts))[: len(first)]
+
+
 def _linked_pairs(geno: Genotypes, snps: np.ndarray, stops: np.ndarray, r2: float) -> tuple[np.ndarray, np.ndarray]:
     """The pairs that share a window and are correlated above the threshold."""
+    rows = power_of_two(min(2 * len(snps), 2**27 / geno.n_samples), 256, 2**11 if on_cpu() else 2**16)
+    longer, sums = rows + SPAN - BLOCK, _minor_sums(geno)
+
+    def read(start: int, count: int) -> Snps:
+        chosen = snps[start : start + count]
+        return Snps._make([geno.stream.read(chosen, count), *(pad_rows(values[chosen], count) for values in sums)])
+
+    def search(start: int, lag: int) -> np.ndarray:
+        if lag == 1:
+            both = read(start, longer + 1)
+            left, right = Snps._make(a[:rows] for a in both), Snps._make(a[1:] for a in both)
+        else:
+            left, right = read(start, rows), read(start + lag, longer)
+        verdicts = np.asarray(screen(left, right, geno.n_samples, r2)).reshape(-1)
+        places = np.flatnonzero(verdicts != UNLINKED)
+        i, j = np.divmod(places, SPAN)
+        j += i // BLOCK * BLOCK
+        wanted = (j >= i) & (j < i + LAGS) & (start + lag + j < stops[np.minimum(start + i, len(stops) - 1)])
+        i, j, linked = i[wanted], j[wanted], verdicts[places[wanted]] == LINKED
+        linked[~linked] = _settled(i[~linked], j[~linked], np.asarray(left.calls), np.asarray(right.calls), r2)
+        return np.array([start + i[linked], start + lag + j[linked]])
+
+    reach = stops - 1 - np.arange(len(snps))
+    starts = range(0, len(snps), rows)
+    jobs = [(start, lag) for start in starts for lag in range(1, reach[start : start + rows].max() + 1, LAGS)]
     found, count = [np.empty((2, 0), int)], 0
-    with progress("LD pruning", len(snps)) as advance:
-        for band in scan_neighbours(geno, snps, stops - 1 - np.arange(len(snps)), advance, r2_exceeds, np.float64(r2)):
-            row, column = np.divmod(np.flatnonzero(band.results & band.wanted), band.wanted.shape[1])
-            found.append(band.first + np.array([column, column + band.lag + row]))
-            count += len(row)
+    with progress("LD pruning", len(jobs)) as advance:
+        for pairs in in_threads(search, jobs):
+            found.append(pairs)
+            count += pairs.shape[1]
             require_memory(count * _BYTES_PER_PAIR, f"Pruning {count:,} linked pairs", "Use a smaller window.")
+            advance(1)
     first, second = np.hstack(found)
     return first, second
 
@@ -60,24 +109,27 @@ def _linked_pairs(geno: Genotypes, snps: np.ndarray, stops: np.ndarray, r2: floa
 def _survivors(first: np.ndarray, second: np.ndarray, stops: np.ndarray, maf: np.ndarray) -> np.ndarray:
     """Go through the windows, removing one SNP of each linked pair.
 
-    A finished window holds no linked pair, so a pair matters only in the first window that contains it.
+    A finished window holds no linked pair, so a pair matters only in the first window that contains it. A window is
+    swept until that holds, and in each sweep a SNP settles one pair.
     """
     window = stops[np.searchsorted(stops, np.arange(len(stops)), side="right").clip(max=len(stops) - 1)][second]
-    order = np.lexsort((second, window * len(stops) + first))
-    first, second, window = first[order], second[order], window[order]
-    pairs = list(zip(first.tolist(), second.tolist(), np.where(maf[first] < maf[second], first, second).tolist()))
-    alive = [True] * len(stops)
-    for start, stop in pairwise(np.flatnonzero(np.diff(window, prepend=-1, append=-1)).tolist()):
-        waiting = pairs[start:stop]
+    order = np.lexsort((second, turn := window * len(stops) + first))
+    starts = np.flatnonzero(np.diff(turn[order], prepend=-1))
+    # A turn is a SNP, and the stretch of `partners` that it has yet to meet in one window.
+    turns = list(zip(first[order[starts]].tolist(), starts.tolist(), [*starts[1:].tolist(), len(order)]))
+    partners, frequency, alive = second[order].tolist(), maf.tolist(), [True] * len(stops)
+    for start, stop in pairwise(np.flatnonzero(np.diff(window[order[starts]], prepend=-1, append=-1)).tolist()):
+        waiting = turns[start:stop]
         while waiting:
-            current, waiting, served = waiting, [], -1
-            for i, j, loser in current:
-                if alive[i] and alive[j]:
-                    # A SNP settles one pair in each sweep of the window.
-                    if i == served:
-                        waiting.append((i, j, loser))
-                    else:
-                        alive[loser], served = False, i
+            current, waiting = waiting, []
+            for i, place, end in current:
+                while place < end and alive[i]:
+                    j, place = partners[place], place + 1
+                    if alive[j]:
+                        alive[i if frequency[i] < frequency[j] else j] = False
+                        if place < end:
+                            waiting.append((i, place, end))
+                        break
     return np.array(alive, bool)
 
 

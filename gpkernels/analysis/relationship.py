@@ -5,7 +5,8 @@ import numpy as np
 from ..data.gcta import Grm
 from ..data.genotypes import Genotypes
 from ..data.gram import centred_gram
-from .grm import grm, snp_weights
+from ..kernels.algebra import Array, combination, send, zeros
+from .grm import grm_on_device, snp_weights
 
 
 class Relationships:
@@ -16,38 +17,38 @@ class Relationships:
 
     def __init__(self, data: Genotypes | Grm) -> None:
         self._data = data
-        self._full: dict[str, np.ndarray] = {}
-        self._previous: tuple[str, np.ndarray, np.ndarray] | None = None
+        self._full: dict[str, Array] = {}
+        self._previous: tuple[str, np.ndarray, Array] | None = None
 
     def has_full(self, kind: str) -> bool:
         return kind in self._full
 
-    def matrix(self, kind: str = "standardized", snps: np.ndarray | None = None) -> np.ndarray:
+    def matrix(self, kind: str = "standardized", snps: np.ndarray | None = None) -> Array:
+        """On the device, and not to be changed."""
         data = self._data
-        if isinstance(data, Grm):
-            return data.matrix
-        if snps is None:
+        if snps is None or isinstance(data, Grm):
             if kind not in self._full:
-                self._full[kind] = grm(data, kind).matrix
+                self._full[kind] = send(data.matrix) if isinstance(data, Grm) else grm_on_device(data, kind)
             return self._full[kind]
         if kind == "ibs":
-            return grm(data.subset(snps=snps), kind).matrix
+            return grm_on_device(data.subset(snps=snps), kind)
 
         # Sums are kept on the scale of the full GRM's weights, so that they add and subtract.
         weights = snp_weights(data, kind)
         wanted = np.zeros(data.n_snps, bool)
         wanted[snps] = True
-        starts: list[tuple[np.ndarray, np.ndarray | float]] = [(np.zeros_like(wanted), 0.0)]
+        starts: list[tuple[np.ndarray, Array]] = [(np.zeros_like(wanted), None)]
         if kind in self._full:
             starts.append((np.ones_like(wanted), self._full[kind]))
         if self._previous is not None and self._previous[0] == kind:
             starts.append(self._previous[1:])
         have, total = min(starts, key=lambda start: np.sum(start[0] != wanted))
         share = weights[wanted] @ data.variances[wanted]
-        for sign, changed in ((1, wanted & ~have), (-1, have & ~wanted)):
+        for sign, changed in ((1.0, wanted & ~have), (-1.0, have & ~wanted)):
             if weights[changed].any():
-                total = total + sign * centred_gram(data, weights * changed, share)
-        total = np.broadcast_to(total, (data.n_samples, data.n_samples))
+                change = centred_gram(data, weights * changed, share)
+                total = change if total is None else combination([1.0, sign], [total, change])
+        total = zeros(shape=(data.n_samples, data.n_samples)) if total is None else total
         self._previous = kind, wanted, total
         own = snp_weights(data.subset(snps=snps), kind)
-        return total * (own.sum() / weights[wanted].sum() if own.any() else 0)
+        return combination([own.sum() / weights[wanted].sum() if own.any() else 0.0], [total])

@@ -11,6 +11,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from ..kernels import association as kernels
+from ..kernels.algebra import fetch
 from .association import LEAST_FREE_VARIANCE, Counts, Information, by_column
 from .cohort import Cohort
 from .iterative_reml import LEADING_VECTORS, Block
@@ -58,7 +59,7 @@ def calibrated_scores(
 ) -> list[tuple[np.ndarray, Information]]:
     """For several (calibration, py) from one block."""
     (geno, table), (block, ritz, *_) = cohort.view(snps), fits[0][0]
-    fixed, leading = block.qr[0], ritz.eigenvectors(ritz.leading(LEADING_VECTORS))
+    fixed, leading = block.qr[0], fetch(ritz.eigenvectors(ritz.leading(LEADING_VECTORS)))
     # The first column of `owner` takes out the fixed effects alone, which tells what can be tested.
     owner = np.ones((fixed.shape[1] + leading.shape[1], 1 + len(fits)), np.float32)
     owner[fixed.shape[1] :] = np.column_stack(

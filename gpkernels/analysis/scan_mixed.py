@@ -4,17 +4,18 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 from itertools import groupby
+from types import ModuleType
 
 import numpy as np
 from scipy.special import expit, log_ndtr
 
+from ..data.plan import algebra_budget, require_device_memory
 from ..errors import InputError, some
-from ..kernels import association as kernels
-from ..kernels.eigen import decompose_samples
+from ..kernels.algebra import Array, algebra
+from ..kernels.instructions import on_cpu
 from ..kernels.logistic_scan import saddlepoint_tails
-from ..kernels.mesh import on_cpu
-from ..runtime import log, memory_budget, progress, require_memory
-from .association import Association, Counts, Information, Status, batches, count_calls, score_sums
+from ..runtime import log, progress
+from .association import Association, Counts, Information, Status, batches, count_calls
 from .cohort import Cohort, Task, among_all, group_by
 from .exact_reml import fit_exactly
 from .iterative_reml import fit_iteratively
@@ -23,73 +24,25 @@ from .p_values import chi_square_of
 from .pql import PqlFit, dense_step, fit_pql
 from .precision_matrix import Precision
 from .scan_calibrated import Calibration, calibrate_last_step, calibrated_scores, gauge_snps, iterative_step
+from .scan_exact import rotated_scores, triangular_scores
 from .scan_linear import describe_null
 from .scan_logistic import logistic_null
-from .spectrum import Kernel, round_up
+from .spectrum import Kernel
 
 # Tests `snps` (None for all) against a null model with this kernel, exactly or with a calibrated variance.
 MixedScan = Callable[[Kernel, np.ndarray | None, list[Task], bool], list[Association]]
 
-_STRIPS = 6
 _TRAITS_TO_ROTATE = 3  # a full rotation costs two triangular products, but serves any number of traits
 _SADDLEPOINT_BEYOND = 2.0  # standard deviations; nearer the mean, the normal approximation is good
 
 
-def _spread(values: np.ndarray, train: np.ndarray) -> np.ndarray:
-    return among_all(values, train, np.float32)
+@algebra
+def _square_part(xp: ModuleType, matrix: Array, rows: Array) -> Array:
+    return matrix[xp.ix_(rows, rows)]
 
 
-def _among(kernel: Kernel, train: np.ndarray) -> np.ndarray:
-    return kernel.matrix if train.all() else kernel.matrix[train][:, train]
-
-
-def _strips(triangle: np.ndarray, train: np.ndarray) -> list[np.ndarray]:
-    """The triangle over the whole cohort, so that all training sets share one compiled program."""
-    full = triangle if train.all() else _spread(_spread(triangle.T, train).T, train)
-    width = max(round_up(len(full) // _STRIPS + 1, 64), 256)
-    return [np.ascontiguousarray(full[: a + width, a : a + width], np.float32) for a in range(0, len(full), width)]
-
-
-def _triangular_scores(
-    cohort: Cohort, snps: np.ndarray | None, train: np.ndarray, counts: Counts, precision: Precision, py: np.ndarray
-) -> tuple[np.ndarray, Information]:
-    geno, table = cohort.view(snps)
-    scores, informations = score_sums(
-        geno,
-        kernels.triangular_sums,
-        (table.astype(np.float32),),
-        [py],
-        [_spread(precision.basis, train)],
-        [counts],
-        (_strips(precision.triangle, train),),
-        geno.stream.tile_rows(2**21 if on_cpu() else 2**19, at_least=512),
-    )
-    return scores[0], informations[0]
-
-
-def _rotated_scores(
-    kernel: Kernel, snps: np.ndarray | None, train: np.ndarray, counts: Counts, fits: list[tuple[float, np.ndarray]]
-) -> Iterator[tuple[np.ndarray, Information]]:
-    """Scores for several (ratio, py) on one training set, from one rotation of the genotypes."""
-    cohort = kernel.cohort
-    geno, table = cohort.view(snps)
-    root = np.sqrt(cohort.weights[train])
-    d, f = decompose_samples(_among(kernel, train) * np.outer(root, root))
-    rotation = f / np.sqrt(d) * root[:, None]
-    scales = 1 / (1 + np.outer(d, [ratio for ratio, _ in fits]))
-    fixed = rotation.T @ cohort.design(train).matrix[train]
-    bases = [_spread(rotation @ (np.linalg.qr(fixed * s)[0] * s), train) for s in np.sqrt(scales).T[:, :, None]]
-    scores, informations = score_sums(
-        geno,
-        kernels.rotated_sums,
-        (table.astype(np.float32),),
-        [py for _, py in fits],
-        bases,
-        [counts] * len(fits),
-        (geno.pad_samples(_spread(rotation, train)), scales.astype(np.float32)),
-        geno.stream.tile_rows(at_least=512),
-    )
-    return zip(scores, informations)
+def _among(kernel: Kernel, train: np.ndarray) -> Array:
+    return kernel.matrix if train.all() else _square_part(kernel.matrix, np.flatnonzero(train))
 
 
 def _score_test(task: Task, counts: Counts, score: np.ndarray, information: Information, scale: float) -> Association:
@@ -121,11 +74,11 @@ def lmm(kernel: Kernel, snps: np.ndarray | None, tasks: list[Task], exact: bool)
     for same in group_by(task.train for task in tasks):
         train, shared, fits = tasks[same[0]].train, counts[same[0]], [nulls[i][0] for i in same]
         if len(same) >= _TRAITS_TO_ROTATE:
-            scores = list(_rotated_scores(kernel, snps, train, shared, fits))
+            scores = list(rotated_scores(kernel, snps, train, shared, fits))
         else:
             matrix, weights, fixed = _among(kernel, train), cohort.weights[train], cohort.design(train).matrix[train]
             scores = [
-                _triangular_scores(cohort, snps, train, shared, Precision.of(matrix, ratio, weights, fixed), py)
+                triangular_scores(cohort, snps, train, shared, Precision.of(matrix, ratio, weights, fixed), py)
                 for ratio, py in fits
             ]
         for i, (score, information) in zip(same, scores):
@@ -161,9 +114,12 @@ def glmm(kernel: Kernel, snps: np.ndarray | None, tasks: list[Task], exact: bool
             fit = fit_pql(partial(iterative_step, kernel, train), fixed, y, 1e-3)
         if not fit.converged:
             log.warning(f"The logistic mixed model did not converge for {task.trait}; its tests may be unreliable")
-        residual, null = _spread(y - expit(fit.logit), train), {"tau": fit.tau, "converged": fit.converged}
+        residual, null = (
+            among_all(y - expit(fit.logit), train, np.float32),
+            {"tau": fit.tau, "converged": fit.converged},
+        )
         if exact:
-            scores = _triangular_scores(cohort, snps, train, counts, fit.precision, residual)
+            scores = triangular_scores(cohort, snps, train, counts, fit.precision, residual)
         else:
             calibration = calibrate_last_step(fit.precision, snps)
             [scores] = calibrated_scores(cohort, snps, counts, [(calibration, residual)])
@@ -211,8 +167,8 @@ def _is_exact(cohort: Cohort, tasks: Sequence[Task], loco: bool) -> bool:
     n = cohort.geno.n_samples
     needed = (64 if loco else 48) * n**2
     if cohort.solver == "exact":
-        require_memory(needed, f"An exact mixed-model scan of {n:,} samples", "Use --solver iterative.")
-    elif cohort.solver == "iterative" or needed > memory_budget() or n > (10_000 if on_cpu() else 20_000):
+        require_device_memory(needed, f"An exact mixed-model scan of {n:,} samples", "Use --solver iterative.")
+    elif cohort.solver == "iterative" or needed > algebra_budget() or n > (10_000 if on_cpu() else 20_000):
         return False
     return cohort.solver == "auto" or choose_solver(Kernel(cohort), list(tasks)) == "exact"
 

@@ -7,7 +7,10 @@ import numpy as np
 
 from ..data.genotypes import Genotypes, centred_table
 from ..data.stream import pad_rows
+from ..kernels.algebra import Array, diagonal, fetch, product
+from ..kernels.decode import decode_tile
 from ..kernels.eigen import decompose_samples, decompose_snps
+from ..kernels.instructions import on_cpu
 from ..runtime import progress
 from .cohort import Cohort, Task, group_by
 from .grm import snp_weights
@@ -27,22 +30,16 @@ def decomposition_cost(rank: int, samples: int) -> float:
 
 @dataclass
 class Spectrum:
-    """K = features features' between the `base` samples and any others.
+    """K = features features' between the samples of a base and any others.
 
     On the base, with rows scaled by the root of their weights, the columns are orthogonal with squared
     lengths `d`.
     """
 
-    base: np.ndarray  # positions in the cohort
-    root_weights: np.ndarray
-    d: np.ndarray
-    features: np.ndarray  # (cohort samples, rank)
+    root_weights: np.ndarray  # for every sample of the cohort, and zero outside the base
+    d: Array
+    features: Array  # (cohort samples, rank)
     diagonal: np.ndarray  # of K, for every sample of the cohort
-
-    @cached_property
-    def f(self) -> np.ndarray:
-        rows = self.features if len(self.base) == len(self.features) else self.features[self.base]
-        return rows if np.all(self.root_weights == 1) else rows * self.root_weights[:, None]
 
 
 @dataclass
@@ -66,7 +63,7 @@ class Kernel:
         return snp_weights(self.geno, self.kind)
 
     @cached_property
-    def matrix(self) -> np.ndarray:
+    def matrix(self) -> Array:
         return self.cohort.relationships.matrix(self.kind, self.snps)
 
     @cached_property
@@ -74,23 +71,24 @@ class Kernel:
         return centred_table(self.geno.frequencies, np.sqrt(self.snp_weights))
 
     @cached_property
-    def _scaled_genotypes(self) -> np.ndarray:
-        return pad_rows(self.geno.to_numpy(self._table, np.float64).T, round_up(self.geno.n_snps))
+    def _scaled_genotypes(self) -> Array:
+        rows = round_up(self.geno.n_snps)
+        return decode_tile(self.geno.stream.on_device(rows), pad_rows(self._table, rows))
 
     @property
     def entries(self) -> int:
         """How many numbers `multiply` goes through."""
         return len(self.cohort.samples) * (self.geno.n_snps if self.has_snp_effects else len(self.cohort.samples))
 
-    def multiply(self, columns: np.ndarray) -> np.ndarray:
-        """K times `columns`, straight from the genotypes where K is a product of them."""
+    def multiply(self, columns: Array) -> Array:
+        """K times `columns`, on the device, straight from the genotypes where K is a product of them."""
         if not columns.size:
             return columns
-        return self.geno.gram_dot(columns, self._table) if self.has_snp_effects else self.matrix @ columns
+        return self.geno.gram_dot(columns, self._table) if self.has_snp_effects else product(self.matrix, columns)
 
     @cached_property
     def diagonal(self) -> np.ndarray:
-        return self.geno.gram_diagonal(self._table) if self.has_snp_effects else self.matrix.diagonal()
+        return self.geno.gram_diagonal(self._table) if self.has_snp_effects else fetch(diagonal(self.matrix))
 
     def in_snp_space(self, samples: int) -> bool:
         return self.has_snp_effects and self.geno.n_snps < samples
@@ -105,26 +103,21 @@ class Kernel:
         return 8 * (max(3 * everyone**2, everyone**2 + 5 * rank**2))
 
     def decompose(self, members: np.ndarray) -> Spectrum:
-        base, weights = np.flatnonzero(members), self.cohort.weights
-        root = np.sqrt(weights[base])
-        if self.in_snp_space(len(base)):
-            zt = self._scaled_genotypes
-            d, features = decompose_snps(zt, weights * members)
-            return Spectrum(base, root, d, features, np.einsum("ji,ji->i", zt, zt))
+        if not self.in_snp_space(int(members.sum())):
+            return self.decompose_samples(members)
+        weights = self.cohort.weights * members
+        d, features, lengths = decompose_snps(self._scaled_genotypes, weights)
+        return Spectrum(np.sqrt(weights), d, features, fetch(lengths))
 
-        matrix, size = self.matrix, round_up(len(base))
-        weighted = np.zeros((size, size))
-        weighted[: len(base), : len(base)] = matrix if members.all() else matrix[base][:, base]
-        if np.any(root != 1):
-            weighted[: len(base), : len(base)] *= np.outer(root, root)
-        with progress("Eigendecomposition", 1):
-            d, f = decompose_samples(weighted)
-        features = f[: len(base)] if np.all(root == 1) else f[: len(base)] / root[:, None]
-        if not members.all():
-            inside, features = features, np.empty((len(members), size))
-            features[base] = inside
-            features[~members] = (matrix[~members][:, base] * root) @ f[: len(base)] / d
-        return Spectrum(base, root, d, features, np.diag(matrix))
+    def decompose_samples(self, members: np.ndarray) -> Spectrum:
+        base, others, root = np.flatnonzero(members), np.flatnonzero(~members), np.sqrt(self.cohort.weights * members)
+        matrix, size = self.matrix, len(base) if on_cpu() else round_up(len(base))
+        order = np.where(members, np.cumsum(members) - 1, size + np.cumsum(~members) - 1)
+        in_order = size == len(base) == len(members)
+        with progress("Eigendecomposition", None):
+            padded = pad_rows(base, size), pad_rows(root[base], size)
+            d, features = decompose_samples(matrix, *padded, others, None if in_order else order)
+        return Spectrum(root, d, features, fetch(diagonal(matrix)))
 
 
 def plan_decompositions(kernel: Kernel, tasks: list[Task]) -> list[list[int]]:

@@ -39,7 +39,6 @@ def write_triangles(
                 for file, rows in ((values_file, values), (counts_file, np.broadcast_to(counts, values.shape))):
                     for length, row in enumerate(rows, values.shape[1] - len(values) + 1):
                         file.write(row[:length].astype(np.float32).data)
-                del values, counts, rows, row  # or they would outlive the computing of the next strip
         write_table(ids_path, samples[["FID", "IID"]], header=False)
 
 

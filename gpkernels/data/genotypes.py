@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import cached_property
+from types import ModuleType
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,9 @@ import pandas as pd
 
 from ..errors import InputError
 from ..kernels import decode, products
-from ..runtime import log, require_memory
+from ..kernels.algebra import Array, algebra
+from ..kernels.instructions import on_one_cpu
+from ..runtime import in_threads, log, require_memory
 from . import plan
 from .sources import Encoded, SampleSubset, Source
 from .stream import Stream, pad_rows
@@ -56,6 +59,16 @@ def _looks_like_inbred_codes(blocks: list[np.ndarray]) -> bool:
         return False
     ones = int(sum(np.count_nonzero(block == 1) for block in blocks))
     return ones > max(sum(block.size for block in blocks) / 10, 200)
+
+
+@algebra
+def _into_strips(xp: ModuleType, u: Array, *, strips: int, width: int) -> Array:
+    return xp.pad(u.astype(np.float32), ((0, strips * width - len(u)), (0, 0))).reshape(strips, width, -1)
+
+
+@algebra
+def _out_of_strips(xp: ModuleType, total: Array, *, samples: int) -> Array:
+    return total.swapaxes(1, 2).reshape(-1, total.shape[1])[:samples]
 
 
 class Genotypes:
@@ -145,14 +158,26 @@ class Genotypes:
                 table = table.iloc[chosen].reset_index(drop=True)
         picked = slice(None) if snps is None else snps
         view = Genotypes(source, table, self._source_variants, index[picked])
-        if table is self.samples and "sums" in self.__dict__:
-            view.sums = self.sums[:, picked]
+        if table is self.samples:
+            view.stream = self.stream.subset(picked)
+            if "sums" in self.__dict__:
+                view.sums = self.sums[:, picked]
         return view
 
     @cached_property
     def sums(self) -> np.ndarray:
         """Per SNP (3, SNPs): the number of calls, their sum and their sum of squares."""
-        return np.array(self.stream.map("Counting alleles", decode.call_sums), float)
+        if not (on_one_cpu() and self.hard_calls and self.n_snps):
+            return np.array(self.stream.map("Counting alleles", decode.call_sums), float)
+
+        # Counting bits takes NumPy less time than JAX needs to compile it.
+        def count(snps: slice) -> decode.CallSums:
+            calls = self.stream.source.rows(self.stream.index[snps])
+            return decode.packed_sums(np, calls if calls.shape[1] % 2 else calls.view(np.uint64))
+
+        step = max(2**22 // self.n_samples, 512)
+        parts = in_threads(count, [(slice(start, start + step),) for start in range(0, self.n_snps, step)])
+        return np.concatenate(list(parts), axis=1, dtype=float)
 
     @cached_property
     def frequencies(self) -> np.ndarray:
@@ -176,12 +201,12 @@ class Genotypes:
 
     def pad_samples(self, values: np.ndarray, dtype: type = np.float32) -> np.ndarray:
         """`values` with zero rows for the padding samples of a decoded tile."""
-        return pad_rows(np.asarray(values, dtype), decode.padded(self.n_samples))
+        return pad_rows(np.asarray(values, dtype), self.stream.width)
 
     def dot(self, v: np.ndarray, table: np.ndarray | None = None) -> np.ndarray:
         """X V for V (SNPs,) or (SNPs, k). X is decoded through `table`, by default centred."""
         columns = np.asarray(v, np.float32).reshape(self.n_snps, int(np.prod(v.shape[1:])))
-        zero = np.zeros((columns.shape[1], decode.padded(self.n_samples)))
+        zero = np.zeros((columns.shape[1], self.stream.width))
         total = self.stream.sum("Scoring samples", products.add_x_v, zero, (self._table(table), columns))
         return total[:, : self.n_samples].T.reshape(self.n_samples, *v.shape[1:]).copy()
 
@@ -191,17 +216,17 @@ class Genotypes:
         result = self.stream.map("Scanning SNPs", products.xt_u, (self._table(table),), (columns,))
         return result.reshape(self.n_snps, *u.shape[1:])
 
-    def gram_dot(self, u: np.ndarray, table: np.ndarray, label: str = "Genotype products") -> np.ndarray:
-        """X X'U for U (samples, k), in one pass and without forming X X'."""
-        strips = -(-self.n_samples // plan.strip_width(self.n_samples))
-        width, columns = decode.padded(-(-self.n_samples // strips)), u.shape[1]
-        by_strip = pad_rows(np.asarray(u, np.float32), strips * width).reshape(strips, width, columns)
-        zero, tile = np.zeros((strips, columns, width)), self.stream.tile_rows(2**21 * strips)
-        total = self.stream.sum(label, products.add_x_xt_u, zero, (self._table(table),), (by_strip,), tile)
-        return total.swapaxes(1, 2).reshape(-1, columns)[: self.n_samples]
+    def gram_dot(self, u: Array, table: np.ndarray, label: str = "Genotype products") -> Array:
+        """X X'U on the device for U (samples, k), in one pass. `table` must be linear in the count."""
+        strips = -(-self.stream.width // plan.strip_width(self.stream.width))
+        width = decode.padded(-(-self.stream.width // strips))
+        like, tile = np.zeros((strips, u.shape[1], width)), self.stream.tile_rows(2**21 * strips)
+        by_strip = _into_strips(u, strips=strips, width=width)
+        total = self.stream.sum_on_device(label, products.add_x_xt_u, like, (self._table(table),), (by_strip,), tile)
+        return _out_of_strips(total, samples=self.n_samples)
 
     def gram_diagonal(self, table: np.ndarray) -> np.ndarray:
-        zero = np.zeros(decode.padded(self.n_samples))
+        zero = np.zeros(self.stream.width)
         return self.stream.sum("Own relationships", products.add_squares, zero, (self._table(table),))[: self.n_samples]
 
     def to_numpy(self, table: np.ndarray = COUNTS, dtype: type = np.float32) -> np.ndarray:
@@ -212,9 +237,8 @@ class Genotypes:
         values, tile = self._table(table, dtype), self.stream.tile_rows()
         for start in range(0, self.n_snps, tile):
             part = slice(start, start + tile)
-            calls = self.stream.source.rows(self.stream.index[part])
-            decoded = decode.decode_tile(pad_rows(calls, tile), pad_rows(values[part], tile))
-            result[part] = np.asarray(decoded)[: len(calls), : self.n_samples]
+            decoded = decode.decode_tile(self.stream.read(part, tile), pad_rows(values[part], tile))
+            result[part] = np.asarray(decoded)[: len(values[part]), : self.n_samples]
         return result.T
 
 

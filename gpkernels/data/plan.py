@@ -4,13 +4,28 @@ from functools import cache
 
 import jax
 
-from ..kernels.mesh import least, on_cpu
-from ..runtime import memory_budget
+from ..errors import InputError
+from ..kernels.decode import SAMPLES_PER_WORD
+from ..kernels.instructions import on_cpu
+from ..kernels.mesh import least
+from ..kernels.ternary import LEAST_SIDE
+from ..runtime import memory_budget, require_memory
 
 
 def power_of_two(limit: float, low: int, high: int) -> int:
     """The largest power of two up to `limit`, kept within [low, high]."""
     return min(high, max(low, 1 << max(int(limit).bit_length() - 1, 0)))
+
+
+def rung(size: int, least_step: int) -> int:
+    """The next size on a ladder with eight rungs per doubling, so that compiled programs serve similar cohorts."""
+    step = max(least_step, 1 << max(size.bit_length() - 4, 0))
+    return -(-size // step) * step
+
+
+def row_width(samples: int) -> int:
+    """Samples in a row of calls as kernels get it, padding included."""
+    return rung(samples, SAMPLES_PER_WORD)
 
 
 @cache
@@ -22,6 +37,21 @@ def _accelerator_bytes() -> int | None:
 def device_budget() -> int:
     """Bytes that each device may plan for."""
     return _accelerator_bytes() or memory_budget() // jax.local_device_count()
+
+
+def algebra_budget() -> int:
+    """Bytes for the matrices that live on a device. An accelerator keeps its other half for the genotypes."""
+    return memory_budget() if on_cpu() else device_budget() - resident_bytes()
+
+
+def require_device_memory(needed: float, job: str, advice: str) -> None:
+    if on_cpu():
+        require_memory(needed, job, advice)
+    elif needed > algebra_budget():
+        raise InputError(
+            f"{job} needs about {needed / 2**20:,.0f} MB on the GPU, which has "
+            f"{algebra_budget() / 2**20:,.0f} MB beside its room for genotypes. {advice} Or use --device cpu."
+        )
 
 
 def chunk_rows(row_bytes: int) -> int:
@@ -40,6 +70,11 @@ def tile_rows(samples: int, cached_values: int, at_least: int) -> int:
 def resident_bytes() -> int:
     """Calls that each device may keep between passes."""
     return device_budget() // (4 if on_cpu() else 2)
+
+
+def block_side(samples: int) -> int:
+    """Samples along each side of the blocks that a GRM is made of. Those on the diagonal are half wasted."""
+    return power_of_two(samples / 8, LEAST_SIDE, 512 if on_cpu() else 4096)
 
 
 def strip_width(samples: int) -> int:

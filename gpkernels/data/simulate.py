@@ -138,7 +138,7 @@ def simulate(
 
     # Effects are drawn per standard deviation of a SNP, and rescaled when its block is generated.
     locus = np.concatenate([trait_rng.choice(snps, causal, replace=False) for _ in range(traits)])
-    effect = trait_rng.standard_normal((traits, causal))
+    effect: np.ndarray = trait_rng.standard_normal((traits, causal))
     if major_loci:
         effect *= np.sqrt((1 - major_share) / max(causal - major_loci, 1))
         effect[:, :major_loci] = trait_rng.choice([-1, 1], (traits, major_loci)) * np.sqrt(major_share / major_loci)
@@ -149,7 +149,7 @@ def simulate(
     def blocks() -> Iterator[np.ndarray]:
         genome, start = _Genome(rng, family, population, fst, inbred), 0
         with progress("Simulating", snps) as advance:
-            for size in np.bincount(chromosome):
+            for size in np.bincount(chromosome).tolist():
                 for block in genome.chromosome(size):
                     for k in range(*np.searchsorted(locus, [start, start + len(block)])):
                         counts = block[locus[k] - start]

@@ -12,7 +12,7 @@ import numpy as np
 from ..kernels import decode
 from ..runtime import memory_budget
 
-_LARGE_FILE = 2**28
+_MAPPED_BYTES = 2**25  # of a file at once
 
 
 class Source(Protocol):
@@ -21,11 +21,6 @@ class Source(Protocol):
 
     def rows(self, index: np.ndarray) -> np.ndarray:
         """A new array holding the calls of these SNPs."""
-
-
-def _take(array: np.ndarray, index: np.ndarray) -> np.ndarray:
-    consecutive = len(index) and bool(np.all(np.diff(index) == 1))
-    return array[index[0] : index[-1] + 1] if consecutive else array.take(index, axis=0)
 
 
 class BedRows:
@@ -39,12 +34,26 @@ class BedRows:
         self._data = np.frombuffer(self._mapping, np.uint8, offset=3).reshape(-1, -(-samples // 4))
         self._samples = samples
 
-    def rows(self, index: np.ndarray) -> np.ndarray:
-        calls = decode.from_bed_rows(_take(self._data, index), self._samples)
-        if self._data.nbytes > _LARGE_FILE and sys.platform != "win32":
-            # The pages stay in the system's cache, but no longer count against this process.
+    def _release(self) -> None:
+        """The pages stay in the system's cache, but no longer count against this process."""
+        if self._data.nbytes > _MAPPED_BYTES and sys.platform != "win32":
             self._mapping.madvise(mmap.MADV_DONTNEED)
-        return calls
+
+    def rows(self, index: np.ndarray) -> np.ndarray:
+        length = self._data.shape[1]
+        calls = np.empty((len(index), -(-length // 4)), np.uint32)
+        rows = calls.view(np.uint8)[:, :length]
+        if len(index) and np.all(np.diff(index) == 1):
+            rows[:] = self._data[index[0] : index[-1] + 1]
+            self._release()
+        else:
+            # Touching a row maps its neighbours too, so scattered rows come from one stretch of the file at a time.
+            stretches = index * length // _MAPPED_BYTES
+            for stretch in np.unique(stretches):
+                places = np.flatnonzero(stretches == stretch)
+                rows[places] = self._data.take(index[places], axis=0)
+                self._release()
+        return decode.with_missing_padding(calls, self._samples)
 
 
 @dataclass

@@ -2,17 +2,22 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 from weakref import WeakSet
 
 import jax
 import numpy as np
 
 from ..kernels import decode, mesh
+from ..kernels.algebra import fetch
+from ..kernels.instructions import on_cpu, on_one_cpu
 from ..kernels.tiling import Kernel, map_tiles, sum_tiles
 from ..runtime import progress
 from . import plan
 from .sources import Source
+
+# To a CPU, sending is a copy from the system's cache. Only iterative solvers come back often enough to keep one.
+_PASSES_BEFORE_A_CPU_KEEPS = 3
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
@@ -35,71 +40,122 @@ class _Resident:
 _residents: WeakSet[_Resident] = WeakSet()
 
 
+class Round(NamedTuple):
+    """A chunk for each device."""
+
+    snps: slice
+    tiles: jax.Array  # how many hold SNPs
+    arrays: tuple  # the calls, and then the rows of each per-SNP array
+    from_host: bool  # so its reader must not run ahead of the device
+
+
 @dataclass
 class Stream:
     source: Source
     index: np.ndarray
     samples: int
+    parent: "tuple[Stream, np.ndarray] | None" = None  # a stream that has these SNPs, and their positions in it
     _resident: _Resident | None = None
+    _passes: int = 0
+
+    @property
+    def width(self) -> int:
+        return plan.row_width(self.samples)
 
     @property
     def _row_bytes(self) -> int:
-        return decode.missing_calls(1, self.samples, self.source.packed).nbytes
+        return decode.missing_calls(1, self.width, self.source.packed).nbytes
 
     @property
     def chunk_rows(self) -> int:
         return plan.chunk_rows(self._row_bytes)
 
-    def tile_rows(self, cached_values: int = 2**20, at_least: int = 64) -> int:
-        return min(self.chunk_rows, plan.tile_rows(self.samples, cached_values, at_least))
-
-    def _rows_per_device(self, tile: int) -> int:
-        """A whole chunk, unless that would leave some devices idle."""
-        if (devices := jax.device_count()) == 1:
+    @property
+    def _rows_per_device(self) -> int:
+        """One CPU skips a chunk's padding. Otherwise it would be sent and worked on, so the chunks are made to fit."""
+        if on_one_cpu():
             return self.chunk_rows
-        return plan.power_of_two(2 * (len(self.index) - 1) // devices, tile, self.chunk_rows)
+        count, devices = max(len(self.index), 1), jax.device_count()
+        return plan.rung(-(-count // (-(-count // (self.chunk_rows * devices)) * devices)), 64)
 
-    def _kept_chunks(self, rows: int, keep: bool) -> dict[int, jax.Array] | None:
+    def subset(self, snps: Any) -> "Stream":
+        positions = np.arange(len(self.index))[snps]
+        return Stream(self.source, self.index[positions], self.samples, (self, positions))
+
+    def tile_rows(self, cached_values: int = 2**20, at_least: int = 64) -> int:
+        return self.tile_within(plan.tile_rows(self.samples, cached_values, at_least))
+
+    def tile_within(self, most: int) -> int:
+        """A number of SNPs that divides a chunk."""
+        rows = self._rows_per_device
+        while rows > most and rows % 32 == 0:
+            rows //= 2
+        return rows
+
+    def read(self, snps: slice | np.ndarray, rows: int | None = None) -> np.ndarray:
+        """Calls on the host as kernels take them, padded with missing samples, and with missing SNPs up to `rows`."""
+        index = self.index[snps]
+        calls = self.source.rows(index) if len(index) else decode.missing_calls(0, self.samples, self.source.packed)
+        return decode.widened(calls, len(index) if rows is None else rows, self.width)
+
+    def _kept_chunks(self, rows: int) -> dict[int, jax.Array] | None:
         """Chunks stay on the devices for the next pass if all of them fit beside those of other streams."""
+        self._passes += 1
         if self._resident is None or self._resident.rows != rows:
             self._resident = None
             size = -(-len(self.index) // (rows * jax.device_count())) * rows * self._row_bytes
-            if not keep or size + sum(other.size for other in _residents) > plan.resident_bytes():
+            too_soon = on_cpu() and self._passes <= _PASSES_BEFORE_A_CPU_KEEPS
+            if too_soon or size + sum(other.size for other in _residents) > plan.resident_bytes():
                 return None
             self._resident = _Resident(rows, size)
             _residents.add(self._resident)
         return self._resident.chunks
 
-    def _read(self, snps: slice) -> np.ndarray:
-        """Padded with missing SNPs."""
-        index, rows = self.index[snps], snps.stop - snps.start
-        if len(index) == rows:
-            return self.source.rows(index)
-        calls = decode.missing_calls(rows, self.samples, self.source.packed)
-        if len(index):
-            calls[: len(index)] = self.source.rows(index)
+    def _in_ancestor(self) -> tuple[_Resident, np.ndarray] | None:
+        """Chunks on the one accelerator that hold these SNPs already, and the SNPs' positions among them."""
+        stream, positions = self, np.arange(len(self.index))
+        while stream.parent is not None and mesh.is_alone() and not on_cpu():
+            stream, in_parent = stream.parent
+            positions = in_parent[positions]
+            if (kept := stream._resident) is not None and len(kept.chunks) * kept.rows >= len(stream.index):
+                return kept, positions
+        return None
+
+    def _gather(self, kept: _Resident, positions: np.ndarray, rows: int) -> jax.Array:
+        calls = decode.missing_on_device(rows, self.width, self.source.packed)
+        places = pad_rows(positions.astype(np.int32) + 1, rows) - 1
+        for start in (np.unique(positions // kept.rows) * kept.rows).tolist():
+            calls = decode.take_snps(calls, kept.chunks[start], places - np.int32(start))
         return calls
 
-    def _chunks(
-        self, label: str, per_snp: Sequence[np.ndarray], tile: int, keep: bool
-    ) -> Iterator[tuple[slice, jax.Array, tuple]]:
-        """Per round: its SNPs, and each device's number of tiles and its rows of the calls and of `per_snp`."""
-        rows, devices, count = self._rows_per_device(tile), jax.device_count(), len(self.index)
-        kept = self._kept_chunks(rows, keep)
+    def on_device(self, rows: int) -> jax.Array:
+        """All the calls as one array on the first device, with missing SNPs up to `rows`."""
+        if (ancestor := self.subset(slice(None))._in_ancestor()) is not None:
+            return self._gather(*ancestor, rows)
+        return jax.device_put(self.read(slice(None), rows))
 
-        def deal(start: int) -> tuple[jax.Array, tuple]:
+    def rounds(self, label: str, per_snp: Sequence[np.ndarray], tile: int) -> Iterator[Round]:
+        rows, devices, count = self._rows_per_device, jax.device_count(), len(self.index)
+        ancestor = self._in_ancestor()
+        kept = None if ancestor else self._kept_chunks(rows)
+
+        def deal(start: int) -> Round:
             shares = [slice(start + k * rows, start + (k + 1) * rows) for k in range(devices)]
-            calls = kept[start] if kept and start in kept else mesh.deal(lambda k: self._read(shares[k]))
+            if ancestor:
+                calls = self._gather(ancestor[0], ancestor[1][shares[0]], rows)
+            else:
+                calls = kept[start] if kept and start in kept else mesh.deal(lambda k: self.read(shares[k], rows))
             if kept is not None:
                 kept[start] = calls
             tiles = mesh.deal(lambda k: np.int32(-(-len(self.index[shares[k]]) // tile)))
-            return tiles, (calls, *mesh.deal(lambda k: [pad_rows(array[shares[k]], rows) for array in per_snp]))
+            arrays = mesh.deal(lambda k: [pad_rows(array[shares[k]], rows) for array in per_snp])
+            snps = slice(start, min(start + rows * devices, count))
+            return Round(snps, tiles, (calls, *arrays), on_cpu() or (kept is None and not ancestor))
 
         with progress(label, count) as advance:
             for start in range(0, count, rows * devices):
-                stop = min(start + rows * devices, count)
-                yield slice(start, stop), *deal(start)
-                advance(stop - start)
+                yield (current := deal(start))
+                advance(current.snps.stop - start)
 
     def map_chunks(
         self,
@@ -111,20 +167,20 @@ class Stream:
     ) -> Iterator[tuple[slice, Any]]:
         """Like `map`, a chunk at a time. The next chunk is computed while the caller handles this one."""
 
-        def fetch(snps: slice, results: Any) -> tuple[slice, Any]:
+        def collect(snps: slice, results: Any) -> tuple[slice, Any]:
             def join(shares: np.ndarray) -> np.ndarray:
                 return shares.reshape(len(shares) * shares.shape[1], *shares.shape[2:])[: snps.stop - snps.start]
 
             return snps, jax.tree.map(join, mesh.gather(results))
 
         tile, pending, constants = tile or self.tile_rows(), None, mesh.copy_to_all(tuple(shared))
-        for snps, tiles, arrays in self._chunks(label, per_snp, tile, keep=True):
+        for snps, tiles, arrays, _ in self.rounds(label, per_snp, tile):
             started = snps, mesh.run(map_tiles, (kernel, tile), (tiles, arrays), constants)
             if pending:
-                yield fetch(*pending)
+                yield collect(*pending)
             pending = started
         if pending:
-            yield fetch(*pending)
+            yield collect(*pending)
 
     def map(
         self,
@@ -142,20 +198,23 @@ class Stream:
         parts = [part for _, part in self.map_chunks(label, kernel, per_snp, shared, tile)]
         return jax.tree.map(lambda *arrays: np.concatenate(arrays), *parts)
 
-    def sum(
+    def sum_on_device(
         self,
         label: str,
         kernel: Kernel,
-        zero: Any,
+        like: Any,
         per_snp: Sequence[np.ndarray] = (),
         shared: Sequence[Any] = (),
         tile: int | None = None,
-        keep: bool = True,
     ) -> Any:
-        """Add up every tile with `total = kernel(total, calls, *per_snp, *shared)`, starting from zeros."""
-        tile, total, constants = tile or self.tile_rows(), mesh.deal(lambda _: zero), mesh.copy_to_all(tuple(shared))
-        for _, tiles, arrays in self._chunks(label, per_snp, tile, keep):
-            # Waiting here, not after the call, reads one chunk ahead and no more.
-            shares = tiles, jax.block_until_ready(total), arrays
-            total = mesh.run(sum_tiles, (kernel, tile), shares, constants, donate=(1,))
+        """Add up every tile with `total = kernel(total, calls, *per_snp, *shared)`, from zeros shaped `like` this."""
+        tile, total, constants = tile or self.tile_rows(), mesh.zeros_like(like), mesh.copy_to_all(tuple(shared))
+        for _, tiles, arrays, from_host in self.rounds(label, per_snp, tile):
+            if from_host:
+                jax.block_until_ready(total)  # here, not after the call, so that one chunk is read ahead
+            total = mesh.run(sum_tiles, (kernel, tile), (tiles, total, arrays), constants, donate=(1,))
         return mesh.add_up(total)
+
+    def sum(self, *arguments: Any, **options: Any) -> Any:
+        """`sum_on_device`, fetched."""
+        return fetch(self.sum_on_device(*arguments, **options))

@@ -9,10 +9,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .decode import CallSums, decode
 from .operand import Decoded, Indicators, operand
-from .precision import matmul
+from .precision import cpu_barrier, matmul
+from .tiling import add_up
+
+BYTE_SCALE = 127
 
 
 class ScoreSums(NamedTuple):
@@ -28,14 +32,14 @@ def _sums(x: Decoded | Indicators, columns: jax.Array, owner: jax.Array, total: 
 
 def plain_sums(calls: jax.Array, table: jax.Array, total: jax.Array, columns: jax.Array, owner: jax.Array) -> ScoreSums:
     """A = I, so that x'Ax is known beforehand."""
-    return _sums(operand(calls, table), columns, owner, total)
+    return _sums(operand(calls, table, linear=True), columns, owner, total)
 
 
 def weighted_sums(
     calls: jax.Array, table: jax.Array, columns: jax.Array, owner: jax.Array, weights: jax.Array
 ) -> ScoreSums:
     """Each A is the diagonal matrix of a column of `weights`, which is zero outside its training set."""
-    x = operand(calls, table)
+    x = operand(calls, table, linear=True)
     return _sums(x, columns, owner, x.squares_t_dot(weights))
 
 
@@ -43,16 +47,39 @@ def triangular_sums(
     calls: jax.Array, table: jax.Array, columns: jax.Array, owner: jax.Array, strips: list[jax.Array]
 ) -> ScoreSums:
     """A = TT' for an upper triangle T, given as strips of columns that stop at the diagonal."""
-    x = operand(calls, table)
+    x = operand(calls, table, linear=True)
     parts = [jnp.sum(x.t_dot(strip) ** 2, axis=1, keepdims=True) for strip in strips]
     return _sums(x, columns, owner, sum(parts[1:], parts[0]))
+
+
+class ByteStrip(NamedTuple):
+    """Columns of a triangle, without its diagonal, as `unit` times two int8 limbs."""
+
+    limbs: jax.Array  # (rows down to the diagonal, 2 * columns), low limbs first
+    unit: jax.Array  # (columns,)
+    diagonal: jax.Array  # (columns,)
+    sums: jax.Array  # (columns,) of what the limbs and the diagonal stand for
+
+
+def byte_triangular_sums(
+    calls: jax.Array, table: jax.Array, codes: jax.Array, columns: jax.Array, owner: jax.Array, strips: list[ByteStrip]
+) -> ScoreSums:
+    """`triangular_sums` by int8 products. `codes` is the centred `table` plus a shift, times BYTE_SCALE, rounded."""
+    x, shift = cpu_barrier(decode(calls, codes)), -table[:, 1:2]
+    squares = []
+    for limbs, unit, diagonal, sums in strips:
+        low, high = jnp.split(matmul(x[:, : len(limbs)], limbs).astype(np.float32), 2, axis=1)
+        own = x[:, len(limbs) - len(unit) : len(limbs)].astype(np.float32)
+        squares.append((((low + 256 * high) * unit + own * diagonal) * np.float32(1 / BYTE_SCALE) - shift * sums) ** 2)
+    total = matmul(add_up(squares), jnp.ones((len(strips[0].unit), 1), np.float32))
+    return _sums(operand(calls, table, linear=True), columns, owner, total)
 
 
 def rotated_sums(
     calls: jax.Array, table: jax.Array, columns: jax.Array, owner: jax.Array, rotation: jax.Array, scales: jax.Array
 ) -> ScoreSums:
     """Each A is U diag(s) U', for one `rotation` U and a column s of `scales`."""
-    x = operand(calls, table)
+    x = operand(calls, table, linear=True)
     return _sums(x, columns, owner, matmul(x.t_dot(rotation) ** 2, scales))
 
 
@@ -72,5 +99,5 @@ def masked_call_sums(calls: jax.Array, masks: jax.Array) -> CallSums:
 
 def pair_sums(left: jax.Array, right: jax.Array, calls: jax.Array, table: jax.Array, weights: jax.Array) -> jax.Array:
     """x_left' diag(w) x_right (pairs, k) for pairs of rows of `calls` and each column w of `weights`."""
-    first, second = jax.lax.optimization_barrier([(calls[side], table[side]) for side in (left, right)])
+    first, second = cpu_barrier([(calls[side], table[side]) for side in (left, right)])
     return matmul(decode(*first) * decode(*second), weights)

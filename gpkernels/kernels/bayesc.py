@@ -16,19 +16,24 @@ Proposals keep heading the same way along the ridge until one is rejected (Gusta
 covers it sooner than a random walk. Across the ridge, the effects and vb are rescaled together.
 """
 
+import math
 from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import lax, random
-from jax.scipy.special import log_ndtr, logit, ndtri
+import numpy as np
+from jax import lax
+from jax.extend.random import threefry_2x32
+from jax.scipy.special import logit, ndtri
 
+from .precision import cpu_barrier
 from .sweep import Draws, Products, Tiles, genetic_values, sweep
 
 TRACED = ("h2", "vg", "ve", "vb", "pi")
 _PLAIN_START = 10  # sweeps before the first proposal, while the effects leave zero
 _TARGET_ACCEPTANCE = 0.8  # higher than usual, since a rejection loses the sweep and turns the walk around
+_CANDIDATES = 12  # for a gamma variate; at most 5% are rejected, so all of them once in 10^15 times
 _OVERRELAXATION = -0.9  # the correlation between successive draws of the effects' common scale
 
 
@@ -79,15 +84,54 @@ class Sums(NamedTuple):
     fixed: jax.Array
 
 
-def _chi_square(key: jax.Array, df: jax.Array) -> jax.Array:
-    return 2 * random.gamma(key, df / 2)
+class _Luck(NamedTuple):
+    """Uniform and standard normal numbers of one shape."""
+
+    uniform: jax.Array
+    normal: jax.Array
 
 
-def _liability(key: jax.Array, mean: jax.Array, sd: jax.Array, case: jax.Array) -> jax.Array:
+def _draw(key: jax.Array, iteration: jax.Array, shapes: list[tuple[int, ...]]) -> list[_Luck]:
+    """All of an iteration's random numbers. Every call of a generator is compiled anew, so there is only one."""
+    stops = np.cumsum([math.prod(shape) for shape in shapes])
+    places = lax.iota(np.uint32, stops[-1])
+    counters = jnp.stack([jnp.full_like(places, iteration), places])
+    first, second = (bits.astype(float) for bits in threefry_2x32((key[0], key[1]), counters))
+    # 32 bits reach 6.3 standard deviations, and never 0 or 1.
+    uniform, normal = (first + 0.5) / 2**32, _normal_quantile((second + 0.5) / 2**32)
+    parts = (jnp.split(values, stops[:-1]) for values in cpu_barrier((uniform, normal)))
+    return [_Luck(u.reshape(shape), z.reshape(shape)) for u, z, shape in zip(*parts, shapes)]
+
+
+def _normal_quantile(uniform: jax.Array) -> jax.Array:
+    return 2**0.5 * lax.erf_inv(2 * uniform - 1)
+
+
+def _chi_square(luck: _Luck, df: jax.Array) -> jax.Array:
+    """Marsaglia and Tsang's (2000) method, on a fixed number of candidates (rows) so that it needs no loop.
+
+    A gamma variate of shape a is one of shape a + 1 times U^(1/a), which serves any a. The last row supplies U.
+    """
+    d, normal = df / 2 + 2 / 3, luck.normal[:-1]
+    cube = jnp.maximum(1 + normal / jnp.sqrt(9 * d), 1e-100) ** 3
+    accepted = jnp.log(luck.uniform[:-1]) < normal**2 / 2 + d * (1 - cube + jnp.log(cube))
+    first = jnp.take_along_axis(cube, jnp.argmax(accepted, axis=0, keepdims=True), axis=0)[0]
+    return jnp.maximum(2 * d * first * luck.uniform[-1] ** (2 / df), 1e-300)
+
+
+def _liability(uniform: jax.Array, mean: jax.Array, sd: jax.Array, case: jax.Array) -> jax.Array:
     """Normal, truncated to be positive for a case and negative for a control."""
     side = jnp.where(case, 1.0, -1.0)
-    tail = jnp.exp(log_ndtr(side * mean / sd)) * (1 - random.uniform(key, mean.shape))
+    tail = lax.erfc(-side * mean / sd / 2**0.5) / 2 * uniform
     return side * jnp.maximum(side * mean - sd * ndtri(jnp.clip(tail, 1e-300, 1 - 1e-16)), 0)
+
+
+def _is_backward(iteration: jax.Array) -> jax.Array:
+    """A coin that all chains share: the top bit of a hash of the iteration (MurmurHash3's last step)."""
+    bits = jnp.asarray(iteration).astype(np.uint32)
+    for shift, factor in ((16, 0x85EBCA6B), (13, 0xC2B2AE35)):
+        bits = (bits ^ (bits >> shift)) * np.uint32(factor)
+    return bits >> 31 == 1
 
 
 def _log_effect_prior(prior: Prior, pi: jax.Array, vb: jax.Array) -> jax.Array:
@@ -96,55 +140,59 @@ def _log_effect_prior(prior: Prior, pi: jax.Array, vb: jax.Array) -> jax.Array:
     return prior.effect_df / 2 * jnp.log(ratio) - ratio / 2
 
 
-def _rescale(key: jax.Array, problem: Problem, state: State, y: jax.Array, weights: jax.Array) -> State:
+def _rescale(luck: _Luck, problem: Problem, state: State, y: jax.Array, weights: jax.Array) -> State:
     """Multiply every effect and the root of vb by one factor, with the fixed effects integrated out.
 
     The factor's likelihood is that of a regression on the genetic values. The proposal leaves it invariant,
     so only the prior decides. A factor that is not positive, or not a number, is refused.
     """
-    keys, genetic = random.split(key), state.genetic * problem.train
+    genetic = state.genetic * problem.train
     genetic -= (problem.basis @ (weights * genetic)) @ problem.basis
     information = weights @ genetic**2
     best, spread = (weights * genetic) @ y / information, jnp.sqrt((1 - _OVERRELAXATION**2) * state.ve / information)
-    factor = best + _OVERRELAXATION * (1 - best) + spread * random.normal(keys[0])
+    factor = best + _OVERRELAXATION * (1 - best) + spread * luck.normal
     new, old = (_log_effect_prior(problem.prior, state.pi, vb) for vb in (state.vb * factor**2, state.vb))
-    factor = jnp.where(jnp.log(random.uniform(keys[1])) < new - old - jnp.log(factor), factor, 1)
+    factor = jnp.where(jnp.log(luck.uniform) < new - old - jnp.log(factor), factor, 1)
     effects = state.effects * factor.astype(state.effects.dtype)
     return state._replace(effects=effects, genetic=state.genetic * factor, vb=state.vb * factor**2)
 
 
 def _update_all_but_effects(
-    key: jax.Array, problem: Problem, state: State, weights: jax.Array, snps: jax.Array, any_binary: bool
+    luck: list[_Luck], problem: Problem, state: State, weights: jax.Array, snps: jax.Array, any_binary: bool
 ) -> tuple[State, jax.Array]:
     """One chain's Gibbs steps given its effects, and the residual that the sweep starts from."""
-    keys, prior, train = random.split(key, 7), problem.prior, problem.train
+    (by_sample, by_column, variances, rescaling, acceptance), prior, train = luck, problem.prior, problem.train
     sd = lax.rsqrt(jnp.where(weights > 0, weights, 1).astype(float))
     y = problem.y
     if any_binary:
-        y = jnp.where(problem.binary, _liability(keys[0], state.fixed @ problem.basis + state.genetic, sd, y > 0), y)
-    state = _rescale(keys[5], problem, state, y, weights)
+        y = jnp.where(
+            problem.binary, _liability(by_sample.uniform, state.fixed @ problem.basis + state.genetic, sd, y > 0), y
+        )
+    state = _rescale(rescaling, problem, state, y, weights)
     rest = (y - state.genetic) * train
-    fixed = problem.basis @ (weights * rest) + jnp.sqrt(state.ve) * random.normal(keys[1], state.fixed.shape)
+    fixed = problem.basis @ (weights * rest) + jnp.sqrt(state.ve) * by_column.normal
     residual = rest - fixed @ problem.basis
 
     count = jnp.sum(state.effects != 0, dtype=float)
     shapes = [prior.residual_df + train.sum(), prior.effect_df + count]
     shapes += [2 * (prior.pi_in + count), 2 * (prior.pi_out + snps - count)]
-    for_ve, for_vb, pi_in, pi_out = _chi_square(keys[2], jnp.array(shapes))
+    for_ve, for_vb, pi_in, pi_out = _chi_square(variances, jnp.array(shapes))
     ve = jnp.where(problem.binary, 1, (prior.residual_scale + weights @ residual**2) / for_ve)
     vb = (prior.effect_scale / state.pi**prior.tied + jnp.sum(state.effects**2, dtype=float)) / for_vb
     # The Beta is pi's conditional but for a scale tied to pi, which the acceptance step makes up for.
     pi = jnp.clip(pi_in / (pi_in + pi_out), 1e-12, 1 - 1e-12)
     odds = _log_effect_prior(prior, pi, vb) - _log_effect_prior(prior, state.pi, vb)
-    pi = jnp.where(prior.pi_free & (jnp.log(random.uniform(keys[3])) < odds), pi, state.pi)
+    pi = jnp.where(prior.pi_free & (jnp.log(acceptance.uniform) < odds), pi, state.pi)
 
-    imputed = jnp.sqrt(ve) * sd * random.normal(keys[4], y.shape, jnp.float32)
+    imputed = jnp.sqrt(ve) * sd * by_sample.normal
     return state._replace(fixed=fixed, ve=ve, vb=vb, pi=pi), jnp.where(train, residual, imputed)
 
 
-def _propose(key: jax.Array, prior: Prior, state: State, active: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+def _propose(
+    uniform: jax.Array, prior: Prior, state: State, active: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
     """A step in logit pi, or in log(pi vb) if pi is fixed, and the log ratio of the prior in those coordinates."""
-    step = active * state.step * random.uniform(key, minval=0.7, maxval=1.3)
+    step = active * state.step * (0.7 + 0.6 * uniform)
     along = prior.pi_free
     pi = jnp.where(along, jax.nn.sigmoid(logit(state.pi) + step), state.pi)
     vb = state.vb * jnp.where(along, state.pi / pi, jnp.exp(step))
@@ -177,17 +225,17 @@ def step(
     """One iteration of every chain. Its random numbers depend on the chain's key and `iteration` alone."""
     dtype, weights = state.effects.dtype, tiles.weights
     proposing = iteration >= _PLAIN_START
-    backward = random.bernoulli(random.fold_in(random.key(0), iteration))
+    backward = _is_backward(iteration)
     snps = jnp.sum(tiles.diagonal > 0)
 
     def before(problem: Problem, state: State) -> tuple:
-        keys = random.split(random.fold_in(random.wrap_key_data(problem.key), iteration), 5)
-        state, residual = _update_all_but_effects(keys[0], problem, state, weights, snps, program.any_binary)
-        pi, vb, log_ratio = _propose(keys[1], problem.prior, state, proposing)
-        uniform = random.uniform(keys[2], state.effects.shape, dtype, minval=1e-30)
-        normal = random.normal(keys[3], state.effects.shape, dtype)
-        draws = conditional_draws(tiles.diagonal, state.ve, vb, pi, uniform, normal)
-        return state, (residual * weights).astype(dtype), draws, pi, vb, log_ratio, random.uniform(keys[4])
+        shapes = [problem.y.shape, state.fixed.shape, (_CANDIDATES + 1, 4), (), (), (), (), state.effects.shape]
+        *luck, length, verdict, by_snp = _draw(problem.key, iteration, shapes)
+        state, residual = _update_all_but_effects(luck, problem, state, weights, snps, program.any_binary)
+        pi, vb, log_ratio = _propose(length.uniform, problem.prior, state, proposing)
+        uniform, normal = (values.astype(dtype) for values in by_snp)
+        draws = conditional_draws(tiles.diagonal, state.ve, vb, pi, jnp.minimum(uniform, 1 - 2**-24), normal)
+        return state, (residual * weights).astype(dtype), draws, pi, vb, log_ratio, verdict.uniform
 
     state, residual, draws, pi, vb, log_ratio, luck = jax.vmap(before)(problem, state)
     strength = (pi * vb / state.ve).astype(dtype)
@@ -213,32 +261,34 @@ def _trace(problem: Problem, state: State) -> jax.Array:
     )
 
 
-def advance(
-    tiles: Tiles,
-    problem: Problem,
-    state: State,
-    sums: Sums,
-    window: jax.Array | None,
-    start: jax.Array,
-    count: jax.Array,
-    adapt: jax.Array,
-    capacity: int,
-    program: Program,
-) -> tuple[State, Sums, jax.Array]:
-    """Run `count` iterations, add them to `sums`, and return their trace (capacity, chains, quantities).
+class Stride(NamedTuple):
+    """Chains part of the way through some iterations."""
 
-    The genetic values are first computed afresh, so float32 drift never outlasts one call.
-    """
+    state: State
+    sums: Sums
+    trace: jax.Array  # (chains, iterations, quantities)
 
-    def iterate(i: jax.Array, carry: tuple) -> tuple:
-        state, sums, trace = carry
-        state = step(tiles, problem, state, start + i, adapt, program)
-        inside, windows = state.effects != 0, sums.windows
-        if window is not None:
-            windows += jnp.zeros(windows.shape, jnp.int32).at[:, window].max(inside.astype(jnp.int32))
-        sums = Sums(sums.effects + state.effects, sums.inside + inside, windows, sums.fixed + state.fixed)
-        return state, sums, trace.at[i].set(jax.vmap(_trace)(problem, state))
 
-    state = state._replace(genetic=genetic_values(tiles, state.effects, program.products))
-    trace = jnp.zeros((capacity, len(state.ve), len(TRACED) + problem.probes.shape[1]))
-    return lax.fori_loop(0, count, iterate, (state, sums, trace))
+class Place(NamedTuple):
+    """What the chains of a stride share."""
+
+    tiles: Tiles
+    window: jax.Array | None  # each SNP's
+    start: jax.Array  # the first iteration's number
+    adapt: jax.Array
+
+
+def refreshed(program: Program, stride: Stride, place: Place) -> Stride:
+    """With genetic values computed afresh, so that float32 drift never outlasts a stride."""
+    genetic = genetic_values(place.tiles, stride.state.effects, program.products)
+    return stride._replace(state=stride.state._replace(genetic=genetic))
+
+
+def iterate(program: Program, problem: Problem, stride: Stride, place: Place, i: jax.Array) -> Stride:
+    """The stride's iteration `i`, added to its sums and trace."""
+    state, sums = step(place.tiles, problem, stride.state, place.start + i, place.adapt, program), stride.sums
+    inside, windows = state.effects != 0, sums.windows
+    if place.window is not None:
+        windows += jnp.zeros(windows.shape, jnp.int32).at[:, place.window].max(inside.astype(jnp.int32))
+    sums = Sums(sums.effects + state.effects, sums.inside + inside, windows, sums.fixed + state.fixed)
+    return Stride(state, sums, stride.trace.at[:, i].set(jax.vmap(_trace)(problem, state)))

@@ -10,18 +10,21 @@ the value wanted for 0, 1 and 2 copies of A1 and for a missing call, so centring
 and indicators are all the same lookup.
 """
 
-from typing import NamedTuple
+from functools import partial, reduce
+from types import ModuleType
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from .precision import float64
+from .precision import cpu_barrier, float64
 
 SAMPLES_PER_WORD = 16
 MISSING = 3  # column of a table
 LOW_BITS = np.uint32(0x55555555)  # also a word of missing calls
+HETEROZYGOUS = np.uint32(0xAAAAAAAA)  # a word of them
 COLUMN_OF_CODE = (2, MISSING, 1, 0)
 _SHIFTS = np.arange(0, 32, 2, dtype=np.uint32)
 
@@ -51,7 +54,7 @@ def _look_up(codes: jax.Array, table: jax.Array) -> jax.Array:
     if table.dtype == jnp.int8:
         # Four bytes in a word make the lookup one shift.
         word = sum(v.astype(jnp.uint8).astype(jnp.uint32) << (8 * code) for code, v in enumerate(values))
-        return (lax.optimization_barrier(word) >> (codes * 8)).astype(jnp.int8)
+        return (cpu_barrier(word) >> (codes * 8)).astype(jnp.int8)
     low, high = jnp.where(codes == 0, values[0], values[1]), jnp.where(codes == 2, values[2], values[3])
     return jnp.where(codes < 2, low, high)
 
@@ -73,7 +76,7 @@ def decode_by_sample(calls: jax.Array, table: jax.Array) -> jax.Array:
     """`decode(...).T`, transposing while the calls are still packed."""
     if not is_packed(calls):
         return decode(calls, table).T
-    words, columns = lax.optimization_barrier((calls.T, table.T))
+    words, columns = cpu_barrier((calls.T, table.T))
     codes = (words[:, None, :] >> _shifts()[:, None]) & 3
     return _look_up(codes, columns[:, None, None, :]).reshape(-1, len(calls))
 
@@ -83,17 +86,56 @@ def counts_of_a2(calls: jax.Array) -> jax.Array:
     return ((calls ^ (calls >> 1)) & LOW_BITS) | ((calls & LOW_BITS) << 1)
 
 
+def missing_bits(calls: jax.Array) -> jax.Array:
+    """Words with the low bit of each missing call set."""
+    return calls & ~(calls >> 1) & LOW_BITS
+
+
+def signed_calls(calls: jax.Array) -> jax.Array:
+    """int32 words whose two-bit fields hold x - 1 in two's complement, or -2 for a missing call."""
+    return lax.bitcast_convert_type((~(calls ^ (calls >> 1)) & LOW_BITS) | ((calls & LOW_BITS) << 1), np.int32)
+
+
+def signed_values(signed: jax.Array) -> jax.Array:
+    """x - 1 (SNPs, padded samples) in int8 from `signed_calls`, with 0 for a missing call."""
+    fields = (signed[:, :, None] << (30 - _shifts().astype(np.int32))) >> 30
+    return jnp.where(fields == -2, 0, fields).astype(np.int8).reshape(len(signed), -1)
+
+
+def by_sample(calls: jax.Array) -> jax.Array:
+    """(SNPs / 16, padded samples): the same codes, with a word holding 16 SNPs of one sample."""
+    groups = calls.reshape(-1, SAMPLES_PER_WORD, calls.shape[1], 1)
+    fields = [((groups[:, k] >> _shifts()) & 3) << shift for k, shift in enumerate(_SHIFTS)]
+    return reduce(jnp.bitwise_or, fields).reshape(len(groups), -1)
+
+
 def call_sums(calls: jax.Array) -> CallSums:
     if not is_packed(calls):
         dosages = calls.astype(float)
         called = jnp.sum(~jnp.isnan(calls), axis=1)
         return CallSums(called, jnp.nansum(dosages, axis=1), jnp.nansum(dosages**2, axis=1))
-    low, high = calls & LOW_BITS, (calls >> 1) & LOW_BITS
-    none, one, two = (
-        lax.population_count(bits).sum(axis=1, dtype=jnp.int32)
-        for bits in (low & high, high & ~low, LOW_BITS & ~(low | high))
+    return packed_sums(jnp, calls)
+
+
+def _low_bits(calls: Any) -> Any:
+    return calls.dtype.type(2 ** (8 * calls.dtype.itemsize) // 3)
+
+
+def call_bits(calls: Any) -> tuple:
+    """For words of any width, a bit for each call, each homozygote, and each without A1."""
+    low, high = calls & _low_bits(calls), (calls >> 1) & _low_bits(calls)
+    return (low ^ _low_bits(calls)) | high, low ^ high ^ _low_bits(calls), low & high
+
+
+def packed_sums(xp: ModuleType, calls: Any) -> CallSums:
+    """For words of any width, in NumPy or JAX."""
+    low = calls & _low_bits(calls)
+    lows, highs, none = (
+        xp.bitwise_count(bits).sum(axis=1, dtype=np.int32) for bits in (low, calls ^ low, low & (calls >> 1))
     )
-    return CallSums(none + one + two, one + 2 * two, one + 4 * two)
+    one, called = highs - none, 4 * calls.dtype.itemsize * calls.shape[1] - (lows - none)
+    two = called - one - none
+    return CallSums(called, one + 2 * two, one + 4 * two)
 
 
 @jax.jit
@@ -102,13 +144,13 @@ def take_samples(calls: jax.Array, index: jax.Array) -> jax.Array:
     if not is_packed(calls):
         return jnp.where(index >= 0, calls[:, index], jnp.nan)
     # With samples as rows, the gather copies contiguous memory.
-    words = lax.optimization_barrier(calls.T)
+    words = cpu_barrier(calls.T)
     result = jnp.uint32(0)
     for shift, chosen in zip(_SHIFTS, index.reshape(-1, SAMPLES_PER_WORD).T):
         offset = (2 * (chosen % SAMPLES_PER_WORD)).astype(jnp.uint32)
         codes = (words[chosen // SAMPLES_PER_WORD] >> offset[:, None]) & 3
         result |= jnp.where(chosen[:, None] >= 0, codes, 1) << shift
-    return lax.optimization_barrier(result).T
+    return cpu_barrier(result).T
 
 
 def missing_calls(snps: int, samples: int, packed: bool) -> np.ndarray:
@@ -117,10 +159,31 @@ def missing_calls(snps: int, samples: int, packed: bool) -> np.ndarray:
     return np.full((snps, padded(samples)), np.nan, np.float32)
 
 
-def from_bed_rows(rows: np.ndarray, samples: int) -> np.ndarray:
-    """Words from the bytes of a .bed file, whose own padding would read as homozygous."""
-    calls = np.empty((len(rows), padded(samples) // SAMPLES_PER_WORD), np.uint32)
-    calls.view(np.uint8)[:, : rows.shape[1]] = rows
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def missing_on_device(snps: int, samples: int, packed: bool) -> jax.Array:
+    row = missing_calls(1, samples, packed)
+    return jnp.full((snps, row.shape[1]), row[0, 0])
+
+
+@partial(jax.jit, donate_argnums=0)
+def take_snps(result: jax.Array, calls: jax.Array, index: jax.Array) -> jax.Array:
+    """Row `index[j]` of `calls` in place of row j of `result`, wherever there is such a row."""
+    return jnp.where(((index >= 0) & (index < len(calls)))[:, None], calls[index.clip(0, len(calls) - 1)], result)
+
+
+def widened(calls: np.ndarray, snps: int, samples: int) -> np.ndarray:
+    """`calls` among missing ones, up to this size."""
+    width = missing_calls(0, samples, is_packed(calls)).shape[1]
+    if calls.shape == (snps, width):
+        return calls
+    result, filler = np.empty((snps, width), calls.dtype), LOW_BITS if is_packed(calls) else np.nan
+    result[: len(calls), : calls.shape[1]] = calls
+    result[: len(calls), calls.shape[1] :] = result[len(calls) :] = filler
+    return result
+
+
+def with_missing_padding(calls: np.ndarray, samples: int) -> np.ndarray:
+    """Mend words filled from a .bed file, whose own padding would read as homozygous."""
     used = np.uint32((1 << 2 * (samples % SAMPLES_PER_WORD or SAMPLES_PER_WORD)) - 1)
     calls[:, -1] = (calls[:, -1] & used) | (LOW_BITS & ~used)
     return calls

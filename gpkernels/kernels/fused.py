@@ -14,16 +14,13 @@ import numpy as np
 from jax import lax
 
 from .decode import MISSING, SAMPLES_PER_WORD, counts_of_a2
+from .instructions import vector_words
 from .precision import matmul
+from .tiling import add_up
 
-_LANES = 8  # words in an AVX2 register; what is left over of a row would run one word at a time
+_LANES = vector_words()  # words in a register; what is left over of a row would run one word at a time
 _ROWS_AT_ONCE = 8  # more spill out of the registers
 _barrier = lax.optimization_barrier
-
-
-def _add_up(terms: list[jax.Array]) -> jax.Array:
-    """Unrolled, since XLA vectorises this and not a fused reduction; in pairs, so that the additions overlap."""
-    return terms[0] if len(terms) == 1 else _add_up(terms[::2]) + _add_up(terms[1::2])
 
 
 def _fill_lanes(by_word: jax.Array) -> jax.Array:
@@ -68,7 +65,7 @@ class Fused:
     def t_dot(self, tile: tuple[jax.Array, jax.Array], planes: jax.Array) -> jax.Array:
         words, (intercept, slope, fill) = tile
         words, scaled, fill = _barrier((words, planes * self._units, fill[:, None]))
-        by_word = _add_up([self._copies(words, np.uint32(2 * k), fill) * plane for k, plane in enumerate(scaled)])
+        by_word = add_up([self._copies(words, np.uint32(2 * k), fill) * plane for k, plane in enumerate(scaled)])
         ones = jnp.ones(words.shape[1], planes.dtype)
         return (intercept * matmul(planes, ones).sum() + slope * matmul(by_word, ones))[None]
 
@@ -79,7 +76,7 @@ class Fused:
         )
         shifts = 2 * lax.iota(np.uint32, SAMPLES_PER_WORD)[:, None]
         terms = [self._copies(words[:, k], shifts, fill[:, k]) * factor[:, k] for k in range(_ROWS_AT_ONCE)]
-        return _add_up(list(_barrier(_add_up(terms)))) * self._units + jnp.sum(intercept * v)
+        return add_up(list(_barrier(add_up(terms)))) * self._units + jnp.sum(intercept * v)
 
     def dot(self, tile: tuple[jax.Array, jax.Array], row: jax.Array) -> jax.Array:
         """If few of the row's entries are not zero, only their SNPs are read."""

@@ -6,14 +6,17 @@ Pairs lie along the last axis throughout, so that every operation is elementwise
 
 from collections.abc import Callable
 from functools import partial
+from types import ModuleType
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
-from .decode import LOW_BITS
-from .precision import float64
+from .algebra import Array, algebra
+from .decode import LOW_BITS, call_bits
+from .precision import cpu_barrier, float64
 from .tiling import apart
 
 _WORDS_PER_STEP = 6  # with more, the operands no longer stay in registers
@@ -23,7 +26,7 @@ def _bit_planes(calls: jax.Array) -> jax.Array:
     """(steps, words, 3, SNPs): one bit per sample for each number of copies, 32 samples to a word."""
     steps = -(-calls.shape[1] // (2 * _WORDS_PER_STEP))
     words = jnp.pad(calls, ((0, 0), (0, -calls.shape[1] % (2 * steps))), constant_values=LOW_BITS)
-    first, second = lax.optimization_barrier(words.T).reshape(2, steps, -1, len(calls))
+    first, second = cpu_barrier(words.T).reshape(2, steps, -1, len(calls))
     low = (first & LOW_BITS) | ((second & LOW_BITS) << 1)
     high = ((first >> 1) & LOW_BITS) | (second & ~LOW_BITS)
     return jnp.stack([low & high, high & ~low, ~(low | high)], axis=2)
@@ -59,12 +62,17 @@ def scan_band(judge: Callable[..., Any], left: jax.Array, right: jax.Array, lags
     return lax.fori_loop(0, lags, fill, jax.tree.map(lambda part: jnp.zeros((room, *part.shape), part.dtype), blank))
 
 
-def r2_exceeds(table: jax.Array, threshold: jax.Array) -> jax.Array:
-    """Whether the squared correlation of allele counts, over samples called at both SNPs, is above `threshold`."""
-    table = table.astype(jnp.float64)
-    x, y = table[:, 0] + table[:, 1] + table[:, 2], table[0] + table[1] + table[2]
-    n, sum_x, sum_y = x[0] + x[1] + x[2], x[2] - x[0], y[2] - y[0]
-    covariance = n * (table[0, 0] + table[2, 2] - table[0, 2] - table[2, 0]) - sum_x * sum_y
-    variances = (n * (x[0] + x[2]) - sum_x**2) * (n * (y[0] + y[2]) - sum_y**2)
+@algebra
+def r2_exceeds(xp: ModuleType, first: Array, second: Array, threshold: float) -> Array:
+    """For pairs of rows of packed calls, whether r2 among the samples called at both is above `threshold`."""
+
+    def count(bits: Array) -> Array:
+        return xp.bitwise_count(bits).sum(axis=1, dtype=np.int32).astype(float)
+
+    (called_x, same_x, none_x), (called_y, same_y, none_y) = map(call_bits, (first, second))
+    # With t = x - 1, a homozygote adds 1 to the sum of t^2, and 1 or -1 to that of t.
+    n, xx, yy, both = count(called_x & called_y), count(same_x & called_y), count(same_y & called_x), same_x & same_y
+    x, y = xx - 2 * count(none_x & called_y), yy - 2 * count(none_y & called_x)
+    covariance = n * (count(both) - 2 * count(both & (none_x ^ none_y))) - x * y
     # The margin keeps an exact tie from being decided by rounding.
-    return covariance**2 > threshold * (1 + 1e-13) * variances
+    return covariance**2 > threshold * (1 + 1e-13) * (n * xx - x**2) * (n * yy - y**2)

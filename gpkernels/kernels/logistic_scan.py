@@ -8,6 +8,7 @@ from jax import lax
 
 from .decode import decode
 from .precision import matmul
+from .tiling import repeat_while
 
 _MAX_STEPS = 8
 _TOLERANCE = 1e-3  # on the last step, in standard errors; what remains after it is far smaller
@@ -72,7 +73,7 @@ def logistic_fits(calls: jax.Array, table: jax.Array, null: LogisticNull) -> Log
 
     zero = jnp.zeros((len(raw), null.basis.shape[1]), raw.dtype)
     start = jnp.int32(0), zero, zero, LogisticFits(beta, information, free, jnp.ones_like(beta))
-    return lax.while_loop(unfinished, improve, start)[-1]
+    return repeat_while(unfinished, improve, start, _MAX_STEPS)[-1]
 
 
 def has_converged(fits: LogisticFits) -> jax.Array:
@@ -114,7 +115,7 @@ def saddlepoint_tails(calls: jax.Array, table: jax.Array, z: jax.Array, null: Lo
         return steps + 1, proposal, low, high, curvature, gap
 
     start = jnp.int32(0), target, jnp.zeros_like(target), jnp.full_like(target, jnp.inf), target, target
-    _, t, _, _, curvature, _ = lax.while_loop(unfinished, improve, start)
+    _, t, _, _, curvature, _ = repeat_while(unfinished, improve, start, _MAX_ROOT_STEPS)
     cumulant = total(jax.nn.softplus(null.logit + t[:, None] * x) - jax.nn.softplus(null.logit)) - t * mean
     w = jnp.sqrt(2 * (t * target - cumulant))
     deviates = jnp.where(reachable, w + jnp.log(t * jnp.sqrt(curvature) / w) / w, jnp.inf)

@@ -9,16 +9,14 @@ from functools import cache, partial
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from .instructions import on_cpu
 from .precision import float64
 
 _SPLIT, _WHOLE = PartitionSpec("devices"), PartitionSpec()
-
-
-def on_cpu() -> bool:
-    return jax.default_backend() == "cpu"
 
 
 def is_writer() -> bool:
@@ -55,7 +53,7 @@ def copy_to_all(tree: Any) -> Any:
     if is_alone():
         return jax.device_put(tree)
     whole = NamedSharding(_mesh(), _WHOLE)
-    return jax.tree.map(lambda a: jax.make_array_from_callback(np.shape(a), whole, np.asarray(a).__getitem__), tree)
+    return jax.tree.map(lambda a: jax.make_array_from_callback(np.shape(a), whole, lambda _: a), tree)
 
 
 @cache
@@ -81,6 +79,18 @@ def run(
     return _mapped(function, settings, donate)(common, *shares)
 
 
+@partial(jax.jit, static_argnums=(0, 1))
+def _zeros(shape: tuple[int, ...], dtype: np.dtype, common: tuple) -> jax.Array:
+    return jnp.zeros(shape, dtype)
+
+
+def zeros_like(tree: Any) -> Any:
+    """A share of zeros for every device. An accelerator makes its own; a CPU would first have to compile."""
+    if on_cpu():
+        return deal(lambda _: jax.tree.map(lambda array: np.zeros(array.shape, array.dtype), tree))
+    return jax.tree.map(lambda array: run(_zeros, (array.shape, array.dtype), (), ()), tree)
+
+
 def _stacked(array: jax.Array) -> jax.Array:
     return array
 
@@ -89,18 +99,26 @@ def _added(array: jax.Array) -> jax.Array:
     return array.sum(axis=0, dtype=array.dtype)
 
 
+@cache
+def _combined(combine: Callable[[jax.Array], jax.Array]) -> Callable[[jax.Array], jax.Array]:
+    return jax.jit(combine, out_shardings=NamedSharding(_mesh(), _WHOLE))
+
+
 @float64
-def _to_every_host(combine: Callable[[jax.Array], jax.Array], array: jax.Array) -> np.ndarray:
-    return np.asarray(jax.jit(combine, out_shardings=NamedSharding(_mesh(), _WHOLE))(array).addressable_data(0))
+def _to_every_process(combine: Callable[[jax.Array], jax.Array], array: jax.Array) -> jax.Array:
+    return _combined(combine)(array).addressable_data(0)
 
 
 def gather(tree: Any) -> Any:
-    """All shares, along a new first axis."""
-    return jax.tree.map((lambda a: np.asarray(a)[None]) if is_alone() else partial(_to_every_host, _stacked), tree)
+    """All shares on the host, along a new first axis."""
+    if is_alone():
+        return jax.tree.map(lambda array: np.asarray(array)[None], tree)
+    return jax.tree.map(lambda array: np.asarray(_to_every_process(_stacked, array)), tree)
 
 
 def add_up(tree: Any) -> Any:
-    return jax.tree.map(np.asarray if is_alone() else partial(_to_every_host, _added), tree)
+    """The sum of the shares, on the first device of every process."""
+    return tree if is_alone() else jax.tree.map(partial(_to_every_process, _added), tree)
 
 
 def least(value: int) -> int:

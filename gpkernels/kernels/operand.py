@@ -6,15 +6,16 @@ in float64, so the result is at least as accurate as the CPU's.
 """
 
 from functools import cached_property
+from types import ModuleType
+from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from .decode import decode, is_packed
-from .mesh import on_cpu
+from .instructions import on_cpu
 from .precision import matmul
-
-_LIMBS = 4
 
 
 class Decoded:
@@ -33,44 +34,66 @@ class Decoded:
         return matmul(v.T, self._values)
 
 
-def _product_by_limbs(indicators: jax.Array, values: jax.Array) -> jax.Array:
-    """In float64, with each column of `values` rounded to 2^-30 of its largest entry."""
-    values = values.astype(jnp.float64)
-    unit = jnp.maximum(jnp.abs(values).max(axis=0), 1e-200) / 2**30
+def to_limbs(xp: ModuleType, values: Any, count: int) -> tuple[list, Any]:
+    """int8 digits in base 256, lowest first, and each column's unit: 2^(2 - 8 count) of its largest entry."""
+    unit = xp.maximum(xp.abs(values).max(axis=0), 1e-200) / 2 ** (8 * count - 2)
     # With 128 added to each of the lower bytes, they are digits from -128 to 127 plus 128.
-    shifted = jnp.round(values / unit).astype(jnp.int32) + 0x808080
-    limbs = [(shifted >> 8 * k & 255) - 128 for k in range(_LIMBS - 1)] + [shifted >> 8 * (_LIMBS - 1)]
-    parts = jnp.split(matmul(indicators, jnp.hstack(limbs).astype(jnp.int8)), _LIMBS, axis=1)
-    return unit * sum(part.astype(jnp.float64) * 256.0**k for k, part in enumerate(parts))
+    shifted = xp.round(values / unit).astype(np.int32) + 0x808080 // 256 ** (4 - count)
+    limbs = [(shifted >> 8 * k & 255) - 128 for k in range(count - 1)] + [shifted >> 8 * (count - 1)]
+    return [limb.astype(np.int8) for limb in limbs], unit
 
 
 class Indicators:
     """Each value is its table's first entry, plus a step if the call is of one of the three other kinds."""
 
+    _PLANES: tuple = ((0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1))
+    _LIMBS = 4
+
     def __init__(self, calls: jax.Array, table: jax.Array) -> None:
         self._calls, self._table = calls, table.astype(jnp.float64)
 
+    @staticmethod
+    def _steps(table: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """The value (SNPs, 1) where every plane is zero, and what each plane (planes, SNPs, 1) adds."""
+        return table[:, :1], (table[:, 1:] - table[:, :1]).T[:, :, None]
+
     @cached_property
     def _planes(self) -> jax.Array:
-        kinds = jnp.eye(4, dtype=jnp.int8)[1:]
-        return jnp.vstack([decode(self._calls, jnp.broadcast_to(kind, self._table.shape)) for kind in kinds])
+        tables = (jnp.broadcast_to(jnp.int8(plane), self._table.shape) for plane in self._PLANES)
+        return jnp.vstack([decode(self._calls, table) for table in tables])
 
-    def _t_dot(self, table: jax.Array, u: jax.Array) -> jax.Array:
-        sums = _product_by_limbs(self._planes[:, : len(u)], u).reshape(3, len(table), -1)
-        steps = (table[:, 1:] - table[:, :1]).T[:, :, None]
-        return (table[:, :1] * u.sum(axis=0, dtype=jnp.float64) + jnp.sum(steps * sums, axis=0)).astype(u.dtype)
+    def _multiply(self, planes: jax.Array, values: jax.Array) -> jax.Array:
+        limbs, unit = to_limbs(jnp, values.astype(jnp.float64), self._LIMBS)
+        parts = jnp.split(matmul(planes, jnp.hstack(limbs)), self._LIMBS, axis=1)
+        return unit * sum(part.astype(jnp.float64) * 256.0**k for k, part in enumerate(parts))
 
     def t_dot(self, u: jax.Array) -> jax.Array:
-        return self._t_dot(self._table, u)
+        base, steps = self._steps(self._table)
+        sums = self._multiply(self._planes[:, : len(u)], u).reshape(*steps.shape[:2], -1)
+        return (base * u.sum(axis=0, dtype=jnp.float64) + jnp.sum(steps * sums, axis=0)).astype(u.dtype)
 
     def squares_t_dot(self, u: jax.Array) -> jax.Array:
-        return self._t_dot(self._table**2, u)
+        return Indicators(self._calls, self._table**2).t_dot(u)
 
     def dot(self, v: jax.Array) -> jax.Array:
-        first = self._table[:, :1]
-        steps = ((self._table[:, 1:] - first).T[:, :, None] * v).reshape(-1, v.shape[1])
-        return (_product_by_limbs(self._planes.T, steps) + jnp.sum(first * v, axis=0)).T.astype(v.dtype)
+        base, steps = self._steps(self._table)
+        total = self._multiply(self._planes.T, (steps * v).reshape(-1, v.shape[1])) + jnp.sum(base * v, axis=0)
+        return total.T.astype(v.dtype)
 
 
-def operand(calls: jax.Array, table: jax.Array) -> Decoded | Indicators:
-    return (Indicators if is_packed(calls) and not on_cpu() else Decoded)(calls, table)
+class Lines(Indicators):
+    """Half the work, for tables that are a line in the count and products that need only float32's precision."""
+
+    _PLANES = (-1, 0, 1, 0), (0, 0, 0, 1)
+    _LIMBS = 3
+
+    @staticmethod
+    def _steps(table: jax.Array) -> tuple[jax.Array, jax.Array]:
+        none, one, two, missing = table.T[:, :, None]
+        return one, jnp.stack([(two - none) / 2, missing - one])
+
+
+def operand(calls: jax.Array, table: jax.Array, linear: bool = False) -> Decoded | Indicators:
+    if on_cpu() or not is_packed(calls):
+        return Decoded(calls, table)
+    return (Lines if linear else Indicators)(calls, table)

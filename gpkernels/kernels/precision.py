@@ -2,17 +2,15 @@
 
 import functools
 from collections.abc import Callable
-from typing import ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
-P = ParamSpec("P")
-R = TypeVar("R")
+from .instructions import on_cpu
 
 
-def float64(function: Callable[P, R]) -> Callable[P, R]:
+def float64[**P, R](function: Callable[P, R]) -> Callable[P, R]:
     """Allow 64-bit arrays during this call only, leaving the caller's JAX settings alone."""
 
     @functools.wraps(function)
@@ -21,6 +19,11 @@ def float64(function: Callable[P, R]) -> Callable[P, R]:
             return function(*args, **kwargs)
 
     return scoped
+
+
+def cpu_barrier[T](arrays: T) -> T:
+    """Keep XLA from fusing across this point on a CPU, where that stops loops from being vectorised."""
+    return lax.optimization_barrier(arrays) if on_cpu() else arrays
 
 
 def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
@@ -36,6 +39,11 @@ def matmul(left: jax.Array, right: jax.Array) -> jax.Array:
     plain, exact = (functools.partial(jnp.matmul, precision=p) for p in (lax.Precision.DEFAULT, lax.Precision.HIGHEST))
     # Fused with what comes before or after it, the product can run ten times slower on a CPU.
     if 1 in (left.ndim, right.ndim):
-        product = lax.platform_dependent(*lax.optimization_barrier((left, right)), cpu=plain, default=exact)
-        return lax.optimization_barrier(product)
-    return lax.optimization_barrier(exact(left, right))
+        return cpu_barrier(lax.platform_dependent(*cpu_barrier((left, right)), cpu=plain, default=exact))
+    return cpu_barrier(exact(left, right))
+
+
+def matmul_rows(left: jax.Array, right: jax.Array) -> jax.Array:
+    """`matmul(left, right.T)`. Tensor cores want int8 this way round, and a CPU would transpose it slowly."""
+    result = jnp.int32 if left.dtype == jnp.int8 else left.dtype
+    return cpu_barrier(jnp.inner(left, right, precision=lax.Precision.HIGHEST, preferred_element_type=result))

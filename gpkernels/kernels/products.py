@@ -1,12 +1,14 @@
 """The three genotype products, for one tile. X is samples by SNPs, decoded through `table`."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 from jax import lax
 
 from .decode import SAMPLES_PER_WORD, decode, decode_by_sample, is_packed, missing_calls
 from .operand import operand
-from .precision import matmul
+from .precision import cpu_barrier, matmul, matmul_rows
 from .tiling import apart
 
 
@@ -28,13 +30,13 @@ def _strips(calls: jax.Array, samples: int) -> jax.Array:
     """(strips, SNPs, ...) with this many samples in each, padded with missing calls."""
     width, filler = _width(calls, samples), missing_calls(1, 1, is_packed(calls))[0, 0]
     padded = jnp.pad(calls, ((0, 0), (0, -calls.shape[1] % width)), constant_values=filler)
-    return lax.optimization_barrier(padded.reshape(len(calls), -1, width).swapaxes(0, 1))
+    return cpu_barrier(padded.reshape(len(calls), -1, width).swapaxes(0, 1))
 
 
 def add_x_xt_u(total: jax.Array, calls: jax.Array, table: jax.Array, u: jax.Array) -> jax.Array:
     """Add (X X'U)' (strips, k, width) for U (strips, width, k), decoding a strip of samples at a time."""
     if len(u) == 1:
-        x = operand(calls, table)
+        x = operand(calls, table, linear=True)
         return total + x.dot(x.t_dot(u[0]))
     strips, v = _strips(calls, u.shape[1]), jnp.zeros((len(calls), u.shape[2]), u.dtype)
 
@@ -49,22 +51,21 @@ def add_x_xt_u(total: jax.Array, calls: jax.Array, table: jax.Array, u: jax.Arra
     return lax.fori_loop(0, len(u), spread, total)
 
 
-def add_x_xt(
-    total: list[jax.Array], calls: jax.Array, left: jax.Array, right: jax.Array, scale: jax.Array
-) -> list[jax.Array]:
-    """Add bands of scale * X_right X_left' to `total`. `scale` (SNPs,) is constant within a tile.
+@partial(jax.jit, static_argnums=(0, 1))
+def decode_strip(snps: int, side: int, calls: jax.Array, table: jax.Array, corner: tuple) -> jax.Array:
+    """Values (side, snps) of a chunk's tile and strip of samples, whose numbers are the `corner`."""
+    width, filler = _width(calls, side), missing_calls(1, 1, is_packed(calls))[0, 0]
+    first = corner[0] * snps
+    tile = lax.dynamic_slice_in_dim(calls, first, snps)
+    tile = jnp.pad(tile, ((0, 0), (0, -calls.shape[1] % width)), constant_values=filler)
+    strip = lax.dynamic_slice_in_dim(tile, corner[1] * width, width, axis=1)
+    return decode_by_sample(*cpu_barrier((strip, lax.dynamic_slice_in_dim(table, first, snps))))
 
-    XLA does not exploit symmetry, so each band is a few columns that stop at the diagonal. Its shape
-    therefore says which columns they are.
-    """
-    by_sample = lax.optimization_barrier(decode_by_sample(calls, right))
 
-    def add(band: jax.Array) -> jax.Array:
-        stop, width = band.shape
-        columns = decode(calls[:, _width(calls, stop - width) : _width(calls, stop)], left)
-        return band + scale[0] * matmul(by_sample[:stop], lax.optimization_barrier(columns))
-
-    return [add(band) for band in total]
+@partial(jax.jit, donate_argnums=0)
+def add_block(total: jax.Array, rows: jax.Array, columns: jax.Array, scales: jax.Array, common: tuple) -> jax.Array:
+    """Add the products between two strips, times the scale of the chunk's tile whose number is in `common`."""
+    return total + scales[common[0] * rows.shape[1]] * matmul_rows(rows, columns)
 
 
 def add_x_xt_rows(total: jax.Array, calls: jax.Array, table: jax.Array, samples: jax.Array) -> jax.Array:

@@ -9,13 +9,12 @@ so once F'C and F'y are known, nothing depends on the number of samples. The sam
 full-rank GRM and SNP space. Profiling out b and ve leaves a search over the ratio alone.
 """
 
+from types import ModuleType
 from typing import NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import lax
-from jax.scipy.linalg import cho_solve, solve_triangular
+
+from .algebra import Array, algebra, fetch, inverse_factor, on_host
 
 MAX_RATIO = 1e6  # times the scale of K, this stands for the upper boundary, where H would be singular
 _GRID = np.array([0.0, 0.05, 0.3, 1.0, 4.0, 40.0, MAX_RATIO])
@@ -26,130 +25,108 @@ _TOLERANCE = 1e-9  # on h2, as it would be if K had a unit diagonal
 class Rotated(NamedTuple):
     """Sufficient statistics of one fit. Unused columns of C are zero, with 1 on the diagonal of `cc`."""
 
-    d: jax.Array  # (rank,)
-    cf: jax.Array  # (columns, rank) C'F
-    yf: jax.Array  # (rank,) y'F
-    cc: jax.Array  # (columns, columns) C'C
-    cy: jax.Array  # (columns,) C'y
-    yy: jax.Array  # y'y
-    dof: jax.Array  # samples less fixed effects
-    copies: jax.Array | float = 1.0  # (rank,) how many eigenvalues each d stands for, in a quadrature
+    d: Array  # (rank,)
+    cf: Array  # (columns, rank) C'F
+    yf: Array  # (rank,) y'F
+    cc: Array  # (columns, columns) C'C
+    cy: Array  # (columns,) C'y
+    yy: Array  # y'y
+    dof: Array  # samples less fixed effects
+    copies: Array | float = 1.0  # (rank,) how many eigenvalues each d stands for, in a quadrature
 
 
 class Solution(NamedTuple):
-    ratio: jax.Array
-    loglik: jax.Array  # -(log|V| + log|C'V^-1 C| + y'Py) / 2, without the constant in 2 pi
-    ve: jax.Array
-    fixed: jax.Array  # (columns,) b
-    factor: jax.Array  # (columns, columns) lower Cholesky factor of C'H^-1 C
-    projected: jax.Array  # (rank,) F'Py, so that u = ratio F projected
+    ratio: Array
+    loglik: Array  # -(log|V| + log|C'V^-1 C| + y'Py) / 2, without the constant in 2 pi
+    ve: Array
+    fixed: Array  # (columns,) b
+    whitening: Array  # (columns, columns) the inverse of the lower Cholesky factor of C'H^-1 C
+    projected: Array  # (rank,) F'Py, so that u = ratio F projected
 
 
 class Reml(NamedTuple):
     best: Solution
-    null_loglik: jax.Array
-    information: jax.Array  # (2, 2) average information for (vg, ve)
-    fixed_covariance: jax.Array  # of b, over ve
-    converged: jax.Array
-    boundary: jax.Array
+    null_loglik: float
+    information: np.ndarray  # (2, 2) average information for (vg, ve)
+    converged: bool
+    boundary: bool
 
 
-def solve_at(data: Rotated, ratio: jax.Array) -> Solution:
+@algebra
+def _solve_at(xp: ModuleType, data: Rotated, ratio: float) -> Solution:
     s = 1 / (1 + ratio * data.d)
-    weighted = data.cf * (ratio * s)
-    factor = lax.linalg.cholesky(data.cc - weighted @ data.cf.T, symmetrize_input=False)
-    chy = data.cy - weighted @ data.yf
-    fixed = cho_solve((factor, True), chy)
-    ve = jnp.maximum(data.yy - ratio * jnp.sum(s * data.yf**2) - chy @ fixed, 1e-14 * data.yy) / data.dof
-    logdet = 2 * jnp.sum(jnp.log(jnp.diag(factor))) - jnp.sum(data.copies * jnp.log(s))
-    loglik = -0.5 * (logdet + data.dof * (jnp.log(ve) + 1))
-    return Solution(ratio, loglik, ve, fixed, factor, s * (data.yf - fixed @ data.cf))
+    weighted = data.cf * xp.sqrt(ratio * s)
+    whitening = inverse_factor(data.cc - weighted @ weighted.T)
+    whitened = whitening @ (data.cy - data.cf @ (ratio * s * data.yf))
+    fixed = whitened @ whitening
+    ve = xp.maximum(data.yy - ratio * xp.sum(s * data.yf**2) - whitened @ whitened, 1e-14 * data.yy) / data.dof
+    logdet = -2 * xp.sum(xp.log(xp.diag(whitening))) - xp.sum(data.copies * xp.log(s))
+    loglik = -0.5 * (logdet + data.dof * (xp.log(ve) + 1))
+    return Solution(ratio, loglik, ve, fixed, whitening, s * (data.yf - fixed @ data.cf))
 
 
-def _explained_by_fixed(data: Rotated, at: Solution) -> jax.Array:
-    """E (columns, rank) such that F'PF = diag(d s) - E'E."""
-    inverse = solve_triangular(at.factor, jnp.eye(len(at.factor)), lower=True)
-    return (inverse @ data.cf) / (1 + at.ratio * data.d)
+@algebra
+def _derivatives(xp: ModuleType, data: Rotated, at: Solution) -> Array:
+    """The slope of the profile likelihood in the ratio, y'PKPy, y'PKPKPy and ve. F'PF is diag(d s) - E'E."""
+    s = 1 / (1 + at.ratio * data.d)
+    shrunk, diagonal = data.cf * s, data.d * s  # E is `whitening` times this, and only its square is needed
+    first = xp.sum(at.projected**2)
+    second = xp.sum(diagonal * at.projected**2) - xp.sum((at.whitening @ (shrunk @ at.projected)) ** 2)
+    explained = xp.sum(at.whitening @ (shrunk @ shrunk.T) * at.whitening)
+    slope = 0.5 * (first / at.ve - xp.sum(data.copies * diagonal) + explained)
+    return xp.stack([slope, first, second, at.ve])
 
 
-def _derivatives(data: Rotated, at: Solution) -> tuple[jax.Array, jax.Array, jax.Array]:
-    """The slope of the profile likelihood in the ratio, y'PKPy and y'PKPKPy."""
-    diagonal, explained = data.d / (1 + at.ratio * data.d), _explained_by_fixed(data, at)
-    first = jnp.sum(at.projected**2)
-    second = jnp.sum(diagonal * at.projected**2) - jnp.sum((explained @ at.projected) ** 2)
-    return 0.5 * (first / at.ve - jnp.sum(data.copies * diagonal) + jnp.sum(explained**2)), first, second
-
-
-class _Search(NamedTuple):
-    h2: jax.Array  # the next point to try
-    low: jax.Array
-    high: jax.Array
-    last_h2: jax.Array
-    last_slope: jax.Array
-    steps: jax.Array
-    at: Solution
-    first: jax.Array
-    second: jax.Array
-
-
-@jax.jit
+@np.errstate(all="ignore")
 def reml(data: Rotated) -> Reml:
-    """Bracket the highest point of a coarse grid, then find the root of the slope by secant steps."""
-    scale = _scale(data)
-    coarse = lax.map(lambda ratio: solve_at(data, ratio), _GRID / scale)
-    peak = jnp.argmax(jnp.nan_to_num(coarse.loglik, nan=-jnp.inf))
-    grid = jnp.asarray(_GRID / (1 + _GRID))
+    """Bracket the highest point of a coarse grid, then find the root of the slope by secant steps.
 
-    def unfinished(state: _Search) -> jax.Array:
-        return (jnp.abs(state.h2 - state.last_h2) > _TOLERANCE) & (state.steps < _MAX_STEPS)
-
-    def step(state: _Search) -> _Search:
-        h2 = state.h2
-        at = solve_at(data, h2 / (1 - h2) / scale)
-        slope, first, second = _derivatives(data, at)
+    The host steers, and sees only scalars. Data that it holds itself, such as a quadrature, stay there.
+    """
+    solve_at, derivatives = _solve_at, _derivatives
+    if isinstance(data.cf, np.ndarray):
+        solve_at, derivatives = on_host(solve_at), on_host(derivatives)
+    # Roughly the mean diagonal of K, which weights or a ready GRM can put far from 1.
+    scale = mean if (mean := np.sum(data.copies * fetch(data.d)) / data.dof) > 1e-20 else 1.0
+    coarse = np.array(fetch([solve_at(data, ratio).loglik for ratio in _GRID / scale]))
+    peak, grid = int(np.argmax(np.nan_to_num(coarse, nan=-np.inf))), _GRID / (1 + _GRID)
+    h2, low, high = grid[peak], grid[max(peak - 1, 0)], grid[min(peak + 1, len(grid) - 1)]
+    last_h2 = last_slope = -1.0
+    steps = 0
+    while abs(h2 - last_h2) > _TOLERANCE and steps < _MAX_STEPS:
+        at = solve_at(data, ratio := h2 / (1 - h2) / scale)
+        slope, first, kk, ve = fetch(derivatives(data, at))
         stretch = 1 / (scale * (1 - h2) ** 2)  # d ratio / d h2
         slope *= stretch
-        low, high = jnp.where(slope > 0, h2, state.low), jnp.where(slope > 0, state.high, h2)
-        average_information = 0.5 * (second / at.ve - (first / at.ve) ** 2 / data.dof) * stretch**2
-        secant = (state.last_slope - slope) / (h2 - state.last_h2)
-        proposal = h2 + slope / jnp.where(state.steps > 0, secant, average_information)
-        trusted = (proposal >= low) & (proposal <= high) & (state.steps < _MAX_STEPS // 3)
-        proposal = jnp.where(trusted, proposal, (low + high) / 2)
-        return _Search(proposal, low, high, h2, slope, state.steps + 1, at, first, second)
-
-    low, high = grid[jnp.maximum(peak - 1, 0)], grid[jnp.minimum(peak + 1, len(grid) - 1)]
-    unset = jnp.full((), -1.0, float)
-    null = jax.tree.map(lambda values: values[0], coarse)
-    start = _Search(grid[peak], low, high, unset, unset, jnp.int32(0), null, unset, unset)
-    end = lax.while_loop(unfinished, step, start)
+        low, high = (h2, high) if slope > 0 else (low, h2)
+        average_information = 0.5 * (kk / ve - (first / ve) ** 2 / data.dof) * stretch**2
+        proposal = h2 + slope / ((last_slope - slope) / (h2 - last_h2) if steps else average_information)
+        trusted = low <= proposal <= high and steps < _MAX_STEPS // 3
+        last_h2, last_slope, h2, steps = h2, slope, proposal if trusted else (low + high) / 2, steps + 1
 
     # P H P = P turns the forms with I in place of K into combinations of those with K.
-    at, kk = end.at, end.second
-    ki = end.first - at.ratio * kk
-    ii = at.ve * data.dof - at.ratio * (end.first + ki)
-    information = jnp.array([[kk, ki], [ki, ii]]) / (2 * at.ve**3)
-    covariance = cho_solve((at.factor, True), jnp.eye(len(at.factor)))
-    converged = (end.steps < _MAX_STEPS) & jnp.isfinite(at.loglik)
-    boundary = (at.ratio * scale < 10 * _TOLERANCE) | (at.ratio * scale > MAX_RATIO / 2)
-    return Reml(at, null.loglik, information, covariance, converged, boundary)
+    ki = first - ratio * kk
+    ii = ve * data.dof - ratio * (first + ki)
+    at = at._replace(ratio=ratio, loglik=float(at.loglik), ve=ve)
+    converged = steps < _MAX_STEPS and bool(np.isfinite(at.loglik))
+    boundary = not 10 * _TOLERANCE <= ratio * scale <= MAX_RATIO / 2
+    return Reml(at, coarse[0], np.array([[kk, ki], [ki, ii]]) / (2 * ve**3), converged, boundary)
 
 
-def _scale(data: Rotated) -> jax.Array:
-    """Roughly the mean diagonal of K, which weights or a ready GRM can put far from 1."""
-    mean = jnp.sum(data.copies * data.d) / data.dof
-    return jnp.where(mean > 1e-20, mean, 1)
-
-
-@jax.jit
-def explained_variance(data: Rotated, at: Solution, features: jax.Array) -> jax.Array:
+@algebra
+def explained_variance(xp: ModuleType, data: Rotated, at: Solution, features: Array) -> Array:
     """Var(predicted u_i) / vg for each row of `features` (samples, rank), the rows of F or their like."""
-    through_fixed = features @ _explained_by_fixed(data, at).T
-    return at.ratio * (features**2 @ (data.d / (1 + at.ratio * data.d)) - jnp.sum(through_fixed**2, axis=1))
+    through_fixed = features @ (at.whitening @ data.cf / (1 + at.ratio * data.d)).T
+    direct = xp.einsum("ij,ij,j->i", features, features, data.d / (1 + at.ratio * data.d))
+    return at.ratio * (direct - xp.sum(through_fixed**2, axis=1))
 
 
-@jax.jit
-def residual_precision(data: Rotated, at: Solution, f: jax.Array, c: jax.Array) -> jax.Array:
-    """The diagonal of P. Sample i's leave-one-out residual is (Py)_i / P_ii."""
-    shrunk = f * (at.ratio / (1 + at.ratio * data.d))
-    whitened = solve_triangular(at.factor, c.T - data.cf @ shrunk.T, lower=True)
-    return 1 - jnp.sum(shrunk * f, axis=1) - jnp.sum(whitened**2, axis=0)
+@algebra
+def residual_precision(xp: ModuleType, data: Rotated, at: Solution, features: Array, root: Array, c: Array) -> Array:
+    """The diagonal of P, where F is `features` times `root`. Sample i's leave-one-out residual is (Py)_i / P_ii.
+
+    `c` (samples, p) is the first columns of C; the rest are zero for the samples whose diagonal means anything.
+    """
+    shares = at.ratio / (1 + at.ratio * data.d)
+    whitened = c @ at.whitening[:, : c.shape[1]].T - root[:, None] * (features @ (at.whitening @ data.cf * shares).T)
+    return 1 - root**2 * xp.einsum("ij,ij,j->i", features, features, shares) - xp.sum(whitened**2, axis=1)

@@ -20,6 +20,7 @@ from jax import lax
 
 from .decode import decode
 from .fused import Fused
+from .instructions import on_cpu
 from .precision import matmul
 from .tiling import apart
 
@@ -27,6 +28,8 @@ from .tiling import apart
 # In the second case it beats a triangular solve only by serving many chains with each product.
 _FEW_SNPS, _WEAK_COUPLING, _MANY_CHAINS = 6, 0.4, 3
 _SUBSTITUTION_ROUNDS = 14
+_HUGE = 1e25
+_LOOKS_PER_SWEEP = 4  # how often the host asks whether an accelerator has finished, if no tile needs a second turn
 
 
 class Tiles(NamedTuple):
@@ -85,22 +88,28 @@ def prepare_tiles(calls: jax.Array, table: jax.Array, weights: jax.Array, produc
     return Tiles(*products.store(calls, table), weights, *lax.map(describe, (calls, table)))
 
 
+def _respond(q: jax.Array, draws: Draws) -> jax.Array:
+    # On its way to the solution, substitution can pass through huge values. An infinite one would spoil the rest.
+    return jnp.where(q * q > draws.threshold, jnp.clip(q / draws.precision + draws.noise, -_HUGE, _HUGE), 0)
+
+
+def _round(start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, guess: jax.Array) -> tuple:
+    """The next guess at the effects, which is right for at least one more SNP; q; and the chains that it changed."""
+    q = start - matmul(guess - old, earlier)
+    new = _respond(q, draws)
+    return new, q, jnp.any(new != guess, axis=1)
+
+
 def _substitute(start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, wanted: jax.Array) -> tuple:
     """Plain iteration: one small product a round for all chains. Also says which have not settled."""
 
-    def respond(q: jax.Array) -> jax.Array:
-        return jnp.where(q * q > draws.threshold, q / draws.precision + draws.noise, 0)
-
     def step(state: tuple) -> tuple:
-        new, _, _, rounds = state
-        q = start - matmul(new - old, earlier)
-        newer = respond(q)
-        return newer, q, jnp.any(newer != new, axis=1), rounds + 1
+        return *_round(start, earlier, old, draws, state[0]), state[3] + 1
 
     def unfinished(state: tuple) -> jax.Array:
         return jnp.any(state[2] & wanted) & (state[3] < _SUBSTITUTION_ROUNDS)
 
-    return lax.while_loop(unfinished, step, (respond(start), start, jnp.ones_like(wanted), jnp.int32(0)))[:3]
+    return lax.while_loop(unfinished, step, (_respond(start, draws), start, jnp.ones_like(wanted), jnp.int32(0)))[:3]
 
 
 def _solve(
@@ -162,25 +171,46 @@ def sweep(
     weights = products.arrange(tiles.weights[None])
     place = jnp.where(backward, -1, 1).astype(jnp.int32) * lax.iota(jnp.int32, size)
 
+    def tile_at(turn: jax.Array) -> jax.Array:
+        return jnp.where(backward, count - 1 - turn, turn)
+
+    def pose(residual: jax.Array, t: jax.Array, x: Any) -> tuple[jax.Array, jax.Array, jax.Array, Draws]:
+        old, earlier = effects[:, t], jnp.where(place[:, None] < place, tiles.gram[t], 0)
+        return products.t_dot(x, residual) + tiles.diagonal[t] * old, earlier, old, Draws(*(d[:, t] for d in draws))
+
     def update(residual: jax.Array, t: jax.Array, calls: jax.Array, table: jax.Array) -> tuple:
         x: Any = products.open(calls, table)
-        old, own = effects[:, t], Draws(*(d[:, t] for d in draws))
-        earlier = jnp.where(place[:, None] < place, tiles.gram[t], 0)
-        start = products.t_dot(x, residual) + tiles.diagonal[t] * old
+        start, earlier, old, own = pose(residual, t, x)
         new, q = _settle(start, earlier, old, own, strength * tiles.coupling[t] < _WEAK_COUPLING, backward)
         return residual - products.dot(x, new - old) * weights, jnp.stack([new, q])
 
     def step(turn: jax.Array, state: tuple) -> tuple:
-        residual, results = state
-        t = jnp.where(backward, count - 1 - turn, turn)
+        (residual, results), t = state, tile_at(turn)
         blank = jnp.zeros(results.shape[1:], results.dtype)
         residual, result = apart(
             weights[0, 0] >= 0, update, (residual, blank), residual, t, tiles.calls[t], tiles.table[t]
         )
         return residual, lax.dynamic_update_index_in_dim(results, result, t, 0)
 
-    empty = jnp.zeros((count, 2, len(effects), size), effects.dtype)
-    residual, results = lax.fori_loop(np.uint32(0), np.uint32(count), step, (products.arrange(residual), empty))
+    def attempt(_: jax.Array, state: tuple) -> tuple:
+        """A fixed number of rounds, and on to the next tile only if they sufficed, so that nothing branches."""
+        residual, results, turn, rounds = state
+        t = tile_at(jnp.minimum(turn, count - 1))
+        x: Any = products.open(tiles.calls[t], tiles.table[t])
+        start, _, old, own = problem = pose(residual, t, x)
+        first = jnp.where(rounds > 0, results[t, 0], _respond(start, own)), start, jnp.ones(len(old), bool)
+        new, q, changed = lax.fori_loop(0, _SUBSTITUTION_ROUNDS, lambda _, last: _round(*problem, last[0]), first)
+        done = (turn < count) & (~changed.any() | (rounds >= size))
+        results = results.at[t].set(jnp.where(turn < count, jnp.stack([new, q]), results[t]))
+        residual -= products.dot(x, jnp.where(done, new - old, 0)) * weights
+        return residual, results, turn + done, jnp.where(done, 0, rounds + _SUBSTITUTION_ROUNDS)
+
+    start = products.arrange(residual), jnp.zeros((count, 2, len(effects), size), effects.dtype)
+    if on_cpu():
+        residual, results = lax.fori_loop(np.uint32(0), np.uint32(count), step, start)
+    else:
+        run = partial(lax.fori_loop, 0, -(-count // _LOOKS_PER_SWEEP), attempt)
+        residual, results, *_ = lax.while_loop(lambda state: state[2] < count, run, (*start, np.int32(0), np.int32(0)))
     new, q = results.transpose(1, 2, 0, 3)
     # An effect marks its SNP as in, so a draw that rounds to zero must not stay there.
     new = jnp.where((new == 0) & (q * q > draws.threshold), 1e-20, new)

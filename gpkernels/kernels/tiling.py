@@ -1,7 +1,8 @@
 """Loops that run a per-tile kernel over a chunk of SNPs in one compiled call.
 
-Tiles are small enough to be decoded within the cache. The number of tiles is a run-time value, so the
-short last chunk, and any subset of SNPs, reuses the same program.
+On a CPU, tiles are small enough to be decoded within the cache, and their number is a run-time value, so that the
+short last chunk and any subset of SNPs reuse the same program. A GPU would stop for the host at every turn of such a
+loop, and at every branch, so there all loops have a fixed length.
 """
 
 from collections.abc import Callable
@@ -12,11 +13,31 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .instructions import on_cpu
+
 Kernel = Callable[..., Any]
 
 
 def _tile(arrays: tuple, index: jax.Array | int, rows: int) -> tuple:
     return jax.tree.map(lambda array: lax.dynamic_slice_in_dim(array, index * rows, rows), arrays)
+
+
+def add_up(terms: list[jax.Array]) -> jax.Array:
+    """Unrolled, since XLA vectorises this and not a fused reduction; in pairs, so that the additions overlap."""
+    return terms[0] if len(terms) == 1 else add_up(terms[::2]) + add_up(terms[1::2])
+
+
+def repeat_while[T](unfinished: Callable[[T], jax.Array], improve: Callable[[T], T], start: T, most: int) -> T:
+    """A loop within a tile, which must end after `most` turns at the latest."""
+    if on_cpu():
+        return lax.while_loop(unfinished, improve, start)
+    return lax.fori_loop(
+        0, most, lambda _, old: jax.tree.map(partial(jnp.where, unfinished(old)), improve(old), old), start
+    )
+
+
+def _count(tiles: jax.Array, rows: int, per_snp: tuple) -> jax.Array | int:
+    return tiles if on_cpu() else len(per_snp[0]) // rows
 
 
 def apart(always: jax.Array, kernel: Kernel, unchanged: Any, *arguments: Any) -> Any:
@@ -25,7 +46,7 @@ def apart(always: jax.Array, kernel: Kernel, unchanged: Any, *arguments: Any) ->
     Left in the loop body, decoding is fused with the slicing and loses its constants to the loop state.
     XLA then no longer vectorises it on a CPU, and it runs six times slower.
     """
-    return lax.cond(always, lambda: kernel(*arguments), lambda: unchanged)
+    return lax.cond(always, lambda: kernel(*arguments), lambda: unchanged) if on_cpu() else kernel(*arguments)
 
 
 @partial(jax.jit, static_argnames=("kernel", "rows"))
@@ -41,7 +62,7 @@ def map_tiles(kernel: Kernel, rows: int, tiles: jax.Array, per_snp: tuple, share
         part = apart(index < tiles, kernel, blank, *_tile(per_snp, index, rows), *shared)
         return jax.tree.map(place, results, part)
 
-    return lax.fori_loop(0, tiles, fill, empty)
+    return lax.fori_loop(0, _count(tiles, rows, per_snp), fill, empty)
 
 
 @partial(jax.jit, static_argnames=("kernel", "rows"), donate_argnames="total")
@@ -51,4 +72,4 @@ def sum_tiles(kernel: Kernel, rows: int, tiles: jax.Array, total: Any, per_snp: 
     def add(index: jax.Array, total: Any) -> Any:
         return apart(index < tiles, kernel, total, total, *_tile(per_snp, index, rows), *shared)
 
-    return lax.fori_loop(0, tiles, add, total)
+    return lax.fori_loop(0, _count(tiles, rows, per_snp), add, total)

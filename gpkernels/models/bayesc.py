@@ -14,10 +14,12 @@ from ..analysis.cohort import Cohort, Task, derive_seed, group_by
 from ..analysis.mcmc import Posterior, Sampler, Schedule, diagnose, has_converged, load_tiles, tile_size
 from ..data.checkpoint import Checkpoint, fingerprint
 from ..data.genotypes import Genotypes
+from ..data.plan import algebra_budget, require_device_memory
 from ..data.stream import pad_rows
 from ..errors import InputError, require_between
 from ..kernels.bayesc import TRACED, Prior, Problem, State
-from ..runtime import log, memory_budget, require_memory
+from ..kernels.decode import padded
+from ..runtime import log
 from .base import Fit, Model, Need, describe_fixed
 from .score import LinearScore
 
@@ -71,8 +73,8 @@ class BayesC(Model):
             geno, table = cohort.view(tasks[same[0]].snps)
             shared = geno.n_snps * (4 * tile_size(geno.n_snps) + geno.n_samples * (0.5 if geno.hard_calls else 8))
             per_task = chains * geno.n_snps * _BYTES_PER_CHAIN_AND_SNP
-            require_memory(shared + per_task, f"Bayes C on {geno}", "Use fewer SNPs or chains.")
-            together = int(max(1, min(_MAX_CHAINS_TOGETHER // chains, (memory_budget() - shared) // per_task)))
+            require_device_memory(shared + per_task, f"Bayes C on {geno}", "Use fewer SNPs or chains.")
+            together = int(max(1, min(_MAX_CHAINS_TOGETHER // chains, (algebra_budget() - shared) // per_task)))
             for group in _share_samples(tasks, same):
                 for start in range(0, len(group), together):
                     batch = group[start : start + together]
@@ -138,16 +140,18 @@ class _Run:
         return Prior(*map(np.float64, values), np.bool_(model.pi is None))  # type: ignore[arg-type,call-arg]
 
     def _chains(self, task: Task, columns: int, shape: tuple[int, ...]) -> Iterator[tuple[Problem, State]]:
-        pad, prior = self.geno.pad_samples, self._prior(task)
+        def pad(values: np.ndarray, dtype: type) -> np.ndarray:
+            return pad_rows(values.astype(dtype), padded(self.geno.n_samples))
+
+        prior = self._prior(task)
         basis = pad_rows(pad(self._basis(task)[0].T, float).T, columns)
         probes = np.random.default_rng(task.seed).choice(np.flatnonzero(task.train), _PROBES)
         y, train = pad(np.nan_to_num(task.y), float), pad(task.train, bool)
         ve = 1.0 if task.binary else prior.residual_scale / (prior.residual_df + 2)
         # Chains start far apart, or R-hat would prove little.
-        for chain, pi in enumerate(
-            np.geomspace(min(0.5, max(0.005, 5 / self.geno.n_snps)), 0.5, self.chains + 2)[1:-1]
-        ):
-            pi = self.model.pi or pi
+        shares = np.geomspace(min(0.5, max(0.005, 5 / self.geno.n_snps)), 0.5, self.chains + 2)[1:-1]
+        for chain, share in enumerate(shares):
+            pi = self.model.pi or share
             vb = prior.effect_scale / pi**prior.tied / (prior.effect_df + 2)
             key = np.array([task.seed, derive_seed(task.seed, chain)], np.uint32)
             start = np.zeros(shape, np.float32), 0 * y, np.zeros(columns), ve, vb, float(pi), 0.1

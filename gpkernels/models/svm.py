@@ -49,7 +49,7 @@ class KernelMachine(Predictor):
 
     def _score(self, geno: Genotypes, table: np.ndarray) -> np.ndarray:
         samples, vectors = geno.n_samples, len(self.dual)
-        rows = decode.padded(samples)
+        rows = geno.stream.width
         zero = CrossProducts(np.zeros((rows, decode.padded(vectors))), np.zeros(rows))  # type: ignore[arg-type]
         tile = geno.stream.tile_rows(2**22)
         total = geno.stream.sum("Comparing samples", add_cross_products, zero, (table, self.support), tile=tile)

@@ -9,8 +9,8 @@ import numpy as np
 from ..analysis.cohort import Cohort, Task, group_by
 from ..data.genotypes import Genotypes
 from ..data.gram import gram
+from ..data.plan import row_width
 from ..errors import require_between
-from ..kernels.decode import padded
 from ..kernels.relief import NEIGHBOURS_PER_ROUND, neighbour_differences
 from ..runtime import require_memory
 from .base import Ranking, Selector, candidates
@@ -69,8 +69,8 @@ class ReliefF(Selector):
         share = sample_weights[train] / sample_weights[train].sum()
         rounds = -(-min(self.neighbours, n) // NEIGHBOURS_PER_ROUND)
         # An unused place holds the sample itself, which differs nowhere.
-        neighbours = np.tile(np.arange(padded(n), dtype=np.int32), (2, rounds * NEIGHBOURS_PER_ROUND, 1))
-        weights = np.zeros((2, rounds, padded(n)), np.float32)
+        neighbours = np.tile(np.arange(row_width(n), dtype=np.int32), (2, rounds * NEIGHBOURS_PER_ROUND, 1))
+        weights = np.zeros((2, rounds, row_width(n)), np.float32)
         for label in (0, 1):
             members = np.flatnonzero(task.y == label)
             # Ties go to the earlier sample. A sample comes last among its own neighbours.

@@ -1,10 +1,15 @@
 import numpy as np
 import pandas as pd
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 import gpkernels as gpk
 from gpkernels.analysis.relationship import Relationships
-from gpkernels.data import gram
+from gpkernels.data import gram, gram_int8
+from gpkernels.data.blocks import Grid
+from gpkernels.kernels import decode, ternary
+from tests.support import centred
 
 
 def by_formula(x, kind="standardized", missing="mean"):
@@ -41,20 +46,75 @@ def test_dosages(awkward):
         gpk.grm(dosages, "ibs")
 
 
+@pytest.fixture
+def use_product(monkeypatch):
+    """Force one integer product, whatever this CPU has. Returns a list that will hold what was planned."""
+
+    def use(name):
+        planned, function = [], "int8_triangle" if name == "int8" else "plan_ternary"
+        plan = getattr(gram, function)
+        monkeypatch.setattr(gram, "_INTEGER_WORTHWHILE", 0)
+        monkeypatch.setattr(gram, "plan_ternary", lambda *_: None)
+        monkeypatch.setattr(gram, function, lambda *arguments: planned.append(plan(*arguments)) or planned[-1])
+        monkeypatch.setattr(gram, "_INT8_COST", {True: 1.0, False: 1.0})
+        monkeypatch.setattr(ternary, "counts_bits", lambda: name == "counting")
+        return planned
+
+    return use
+
+
+def assert_used(name, planned):
+    if name == "int8":
+        assert planned[0][0] is not None, "fell back to float32"
+    else:
+        assert type(planned[0].product).__name__.lower() == name
+
+
+@pytest.mark.parametrize("product", ["int8", "counting", "lookup"])
 @pytest.mark.parametrize(("kind", "missing_rate"), [("standardized", 0), ("standardized", 5e-4), ("vanraden", 1e-3)])
-def test_integer_products_stay_within_tolerance(monkeypatch, kind, missing_rate):
+def test_integer_products_stay_within_tolerance(use_product, product, kind, missing_rate):
     rng = np.random.default_rng(3)
     frequencies = np.r_[rng.uniform(0.1, 0.9, 58_000), rng.uniform(0.002, 0.03, 2000)]
     x = rng.binomial(2, frequencies, (100, 60_000)).astype(np.float32)
     rates = np.r_[[100 * missing_rate] * 3, [missing_rate] * 97]
     x[rng.random(x.shape) < rates[:, None]] = np.nan
-    results, integer_gram = [], gram._integer_triangle
-    monkeypatch.setattr(gram, "_INTEGER_WORTHWHILE", 0)
-    monkeypatch.setattr(gram, "_integer_triangle", lambda *args: results.append(integer_gram(*args)) or results[-1])
+    planned = use_product(product)
     matrix = gpk.grm(x, kind).matrix
-    assert results[0][0] is not None, "fell back to float32"
+    assert_used(product, planned)
     np.testing.assert_allclose(matrix, by_formula(x, kind), atol=1e-5, rtol=0)
     np.testing.assert_allclose(matrix, matrix.T, atol=1e-7, rtol=0)
+
+
+@pytest.mark.parametrize("product", ["int8", "counting", "lookup"])
+def test_integer_products_by_strips_with_poorly_called_samples(use_product, product, monkeypatch):
+    """The 30 samples that lack half their calls fill more than one page of them."""
+    x = gpk.simulate(700, 16_000 if product != "int8" else 3000, inbred=product == "lookup").genotypes.to_numpy()
+    x[[5, 400, 690] if product == "int8" else np.r_[5:10, 400:423, 690, 699], ::2] = np.nan
+    geno, planned = gpk.Genotypes.from_matrix(x), use_product(product)
+    monkeypatch.setattr(gram, "_TYPICAL_ERROR", 1.0 if product == "int8" else 1e-6)
+    monkeypatch.setattr(gram_int8, "_WORST_SAMPLE", 1.5e-6)
+    weights, grid = (geno.variances > 0) / geno.variances.sum(), Grid(700)
+    triangle, expected = gram.centred_triangle(geno, weights), (centred(geno) * weights) @ centred(geno).T
+    assert_used(product, planned)
+    for rows in grid.runs(1):
+        for (i, j), block in triangle(rows).items():
+            part = expected[grid.span(i), grid.span(j)]
+            np.testing.assert_allclose(
+                block[: len(part), : part.shape[1]], part, atol=3e-5 if product == "int8" else 1e-6
+            )
+
+
+@given(st.integers(0, 10**6), st.sampled_from([ternary.Counting(32), ternary.Counting(16), ternary.Lookup(120)]))
+def test_ternary_products_are_exact_at_the_largest_weights(seed, product):
+    rng = np.random.default_rng(seed)
+    x = rng.choice([0, 1, 2, np.nan], (ternary.SNPS, 256), p=rng.dirichlet([1, 1, 1, 0.2]))
+    x[:, :2] = [2, 0]  # the largest sums of either sign
+    weights = np.int32(ternary.LARGEST_WEIGHT - rng.integers(3, size=ternary.SNPS // product.group))
+    strip, _ = ternary.prepare(type(product), decode.encode(x, packed=True))
+    settings = np.uint32(1), strip, ternary.Weights(weights, np.uint32(ternary.SNPS))
+    t = np.nan_to_num(x - 1)
+    found = ternary.products(product, [strip] * product.strips_at_once, *settings)[0]
+    np.testing.assert_array_equal(found, (t.T * np.repeat(weights, product.group)) @ t)
 
 
 @pytest.mark.parametrize("kind", ["standardized", "vanraden", "ibs"])

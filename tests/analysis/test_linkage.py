@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 
 import gpkernels as gpk
 from gpkernels.analysis import blocks
-from gpkernels.analysis.pruning import Pruning, independent_snps
+from gpkernels.analysis.pruning import Pruning, _linked_pairs, independent_snps
 from gpkernels.data.filters import minor_allele_frequencies
 from gpkernels.kernels import decode, dprime, linkage
 from tests.support import lower_for_cuda
@@ -30,7 +30,6 @@ def test_joint_counts(samples):
 
 def test_kernels_lower_for_cuda():
     calls = np.zeros((40, 3), np.uint32)
-    lower_for_cuda(partial(linkage.scan_band, linkage.r2_exceeds), calls[:32], calls, 4, 0.8)
     lower_for_cuda(partial(linkage.scan_band, dprime.screen_pairs), calls[:32], calls, 4)
     lower_for_cuda(dprime.grade_pairs, np.zeros((5, 32), np.uint32))
 
@@ -59,6 +58,28 @@ def prune_by_the_book(geno, r2, pruning):
 @given(st.sampled_from([10, 25, 150, "30kb", "0.5kb"]), st.integers(1, 10), st.sampled_from([0.05, 0.2, 0.8]))
 def test_pruning_follows_the_sequential_rule(small, r2, window, step, threshold):
     pruning = Pruning.parse(window, step, threshold)
+    expected = prune_by_the_book(small.genotypes, r2, pruning)
+    np.testing.assert_array_equal(independent_snps(small.genotypes, pruning), expected)
+
+
+@given(st.integers(0, 10**6), st.sampled_from([0, 0.01, 0.2, 0.7]), st.sampled_from([0, 0.1, 0.5, 0.95, 1]))
+def test_screening_never_changes_the_verdict_of_the_exact_r2(seed, missing, threshold):
+    """Rare alleles, both signs of LD, and calls that go missing in carriers are the hard cases for its bounds."""
+    rng = np.random.default_rng(seed)
+    x = rng.binomial(2, np.repeat(rng.beta(0.4, 0.4, 10), 6)[:, None], (60, 90)).astype(float)
+    x = np.where(rng.random(x.shape) < rng.beta(3, 0.5, (60, 1)), np.repeat(x[::6], 6, axis=0), x)
+    x[rng.random(x.shape) < missing * np.where(x > 0, 1.4, rng.random((60, 1)))] = np.nan
+    x[1::2] = 2 - x[1::2]
+    exact = pd.DataFrame(x.T).corr().to_numpy() ** 2
+    found = np.zeros((60, 60), bool)
+    found[_linked_pairs(gpk.Genotypes.from_matrix(x.T), np.arange(60), np.full(60, 60), threshold)] = True
+    clear = ~(np.abs(exact - threshold) < 1e-9)
+    np.testing.assert_array_equal(found[clear], np.triu(exact > threshold, 1)[clear])
+
+
+def test_pruning_by_the_route_of_an_accelerator(small, r2, as_gpu):
+    as_gpu()
+    pruning = Pruning.parse(150, 5, 0.2)
     expected = prune_by_the_book(small.genotypes, r2, pruning)
     np.testing.assert_array_equal(independent_snps(small.genotypes, pruning), expected)
 

@@ -148,7 +148,7 @@ def test_logistic_regression_matches_scikit_learn():
     rng = np.random.default_rng(0)
     x = rng.standard_normal((200, 3))
     y = (x @ [1, -1, 0] + rng.logistic(size=200) > 0).astype(float)
-    expected = LogisticRegression(C=0.5, fit_intercept=False, tol=1e-10).fit(x, y).coef_[0]
+    expected = LogisticRegression(alpha=2.0, fit_intercept=False, tol=1e-10).fit(x, y).coef_[0]
     np.testing.assert_allclose(fit_logistic(x, y, 2.0), expected, atol=1e-5)
     assert 0 < calibrate(y, y)[1] < 20
     assert calibrate(-y, y)[1] == 0

@@ -47,7 +47,7 @@ def traits():
         ("--maf 0.7", {}, "--maf must be between 0 and 0.5"),
         ("--chr 22", {}, "--chr leaves none"),
         ("--extract s.fam", {}, "s.fam: none of its IDs"),
-        ("--memory 1 --solver exact", {}, "would fit"),
+        ("--memory 451 --solver exact", {}, "would fit"),
         ("--out results/", {}, "is a folder"),
     ],
 )

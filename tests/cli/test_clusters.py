@@ -92,9 +92,9 @@ def test_a_process_reads_only_the_shares_of_its_own_devices(small, monkeypatch):
     stream, read = small.genotypes.subset(snps=slice(None)).stream, []
     monkeypatch.setattr(jax, "device_count", lambda: 2)
     monkeypatch.setattr("gpkernels.kernels.mesh.deal", lambda share: share(1))
-    monkeypatch.setattr(stream, "_read", lambda snps: read.extend(stream.index[snps]))
-    list(stream._chunks("", (), 64, keep=False))
-    assert read == list(range(512, 600))
+    monkeypatch.setattr(stream, "read", lambda snps, rows: read.extend(stream.index[snps]))
+    list(stream.rounds("", (), 64))
+    assert read == list(range(320, 600))
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import pandas as pd
 import pytest
 
 import gpkernels as gpk
+from gpkernels.runtime import PROGRAM_MEGABYTES
 from tests.support import read_tsv
 
 # Each command's arguments and its main output.
@@ -184,12 +185,12 @@ def test_dollar_signs_in_plots_are_not_formulas(run, cli, table):
 
 @pytest.mark.parametrize("command", ["fit", "cv", "gwas", "select", "pca"])
 def test_too_little_memory_is_refused_with_the_need(run, command):
-    assert "MB of memory" in run(command, "--memory", 1, status=2)
+    assert "MB of memory" in run(command, "--memory", PROGRAM_MEGABYTES + 1, status=2)
 
 
 def test_a_grm_is_refused_when_not_even_a_strip_fits(cli):
     cli("simulate", "--samples", 400, "--snps", 50, "--out", "taller")
-    assert "MB of memory" in cli("grm", "--bfile", "taller", "--memory", 1, status=2)
+    assert "MB of memory" in cli("grm", "--bfile", "taller", "--memory", PROGRAM_MEGABYTES + 1, status=2)
 
 
 def test_folds_and_groups_from_r(run, table):

@@ -5,7 +5,8 @@ import pytest
 
 import gpkernels as gpk
 from gpkernels.data import gram
-from tests.support import centred
+from gpkernels.data.blocks import Grid
+from gpkernels.runtime import PROGRAM_MEGABYTES
 
 
 @pytest.fixture(scope="module")
@@ -17,10 +18,12 @@ def tall():
 
 def test_the_last_grm_rows_of_a_cohort_whose_square_overflows(tall):
     geno, x = tall
-    *_, rows = gram.strips(geno.n_samples, 1)
-    found = gram.centred_triangle(geno, np.ones(40))(rows)
-    assert rows.stop == 46_400
-    np.testing.assert_allclose(found[-5:, : rows.start], x[-5:] @ x[: rows.start].T, atol=1e-4)
+    grid = Grid(geno.n_samples)
+    *_, rows = grid.runs(1)
+    blocks, last = gram.centred_triangle(geno, np.ones(40))(rows), grid.span(rows.start)
+    found = np.hstack([blocks[rows.start, j] for j in grid.strips])[: 46_400 - last.start, :46_400]
+    assert len(rows) == 1 and last.stop >= 46_400
+    np.testing.assert_allclose(found[-5:], x[-5:] @ x.T, atol=1e-4)
 
 
 def test_iterative_fit_of_that_cohort_matches_ridge_regression(tall):
@@ -53,19 +56,19 @@ def test_a_grm_written_in_strips_equals_the_whole(cli, kind, missing):
     geno = gpk.simulate(700, 300, missing_rate=0.03, out="sim").genotypes
     with gpk.memory_limit(8), pytest.raises(gpk.InputError, match="would fit"):
         gpk.grm(geno)
-    cli("grm", "--bfile", "sim", "--kind", kind, "--missing", missing, "--memory", 8, "--out", "strips")
+    cli(
+        "grm",
+        "--bfile",
+        "sim",
+        "--kind",
+        kind,
+        "--missing",
+        missing,
+        "--memory",
+        PROGRAM_MEGABYTES + 8,
+        "--out",
+        "strips",
+    )
     written, whole = gpk.read_grm("strips"), gpk.grm(geno, kind, missing)
     np.testing.assert_allclose(written.matrix, whole.matrix, atol=2e-6)
     assert np.all(written.counts == whole.counts)
-
-
-def test_integer_strips_mend_poorly_called_samples(monkeypatch):
-    monkeypatch.setattr(gram, "_INTEGER_WORTHWHILE", 0)
-    monkeypatch.setattr(gram, "_TYPICAL_ERROR", 1.0)
-    x = gpk.simulate(700, 3000).genotypes.to_numpy()
-    x[[5, 400, 690], ::2] = np.nan
-    geno = gpk.Genotypes.from_matrix(x)
-    weights = np.full(3000, 1 / geno.variances.sum())
-    triangle, expected = gram.centred_triangle(geno, weights), centred(geno) @ centred(geno).T * weights[0]
-    for rows in gram.strips(700, 1):
-        np.testing.assert_allclose(np.tril(triangle(rows), rows.start), np.tril(expected)[rows, : rows.stop], atol=3e-5)

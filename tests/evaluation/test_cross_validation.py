@@ -74,12 +74,12 @@ def test_impossible_inner_folds_are_refused(small, inner_folds, message):
         gpk.fit(small.genotypes, cases_in_one_group, select="pvalue", sizes=5, groups=FOLDS, inner_folds=inner_folds)
 
 
-def test_nothing_compiles_per_fold(small, caplog):
-    jax.clear_caches()
+def test_nothing_compiles_per_fold(small, caplog, as_gpu):
+    as_gpu()
     with jax.log_compiles():
         gpk.cross_validate(small.genotypes, small.phenotypes, folds=7, repeats=2)
     compiled = [record.getMessage().split()[1] for record in caplog.records if record.msg.startswith("Compiling")]
-    assert compiled.count("jit(reml)") == 1 and len(compiled) < 7
+    assert compiled.count("jit(_solve_at)") == 1 and len(compiled) == len(set(compiled))
 
 
 def test_intervals_cover_zero_on_noise_and_constant_folds_count(small):

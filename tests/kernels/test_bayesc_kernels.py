@@ -13,11 +13,16 @@ from gpkernels.analysis import mcmc
 from gpkernels.data.genotypes import centred_table
 from gpkernels.data.stream import pad_rows
 from gpkernels.kernels import bayesc, sweep
+from gpkernels.kernels.decode import padded
 from gpkernels.kernels.fused import Fused
 from tests.support import centred, lower_for_cuda
 
 DECODED = sweep.Unpacking()
 PROGRAM = bayesc.Program(any_binary=True, products=DECODED)
+
+
+def pad(geno, values, dtype=np.float32):
+    return pad_rows(np.asarray(values, dtype), padded(geno.n_samples))
 
 
 def sequential_sweep(x, weights, e, b, ve, vb, pi, uniform, normal, order):
@@ -57,11 +62,11 @@ def check_sweep(geno, products):
     def tiled(values):
         return pad_rows(values.T, tiles.diagonal.size).T.reshape(4, *tiles.diagonal.shape)
 
-    chains = geno.pad_samples(e.T, float).T, tiled(b), ve, vb, pi, tiled(uniform), tiled(normal)
+    chains = pad(geno, e.T, float).T, tiled(b), ve, vb, pi, tiled(uniform), tiled(normal)
     shares = [slice(4)] if products == DECODED else [slice(k, k + 1) for k in range(4)]
     for backward in (False, True):
         with jax.enable_x64(True):
-            exact = sweep.prepare_tiles(tiles.calls, table, geno.pad_samples(weights, float), products)
+            exact = sweep.prepare_tiles(tiles.calls, table, pad(geno, weights, float), products)
             parts = [vectorised_sweep(products, exact, backward, *(a[share] for a in chains)) for share in shares]
         found = [np.concatenate(part) for part in zip(*parts)]
         order = range(m)[::-1] if backward else range(m)
@@ -76,6 +81,19 @@ def check_sweep(geno, products):
 def test_sweep_equals_the_sequential_sampler(small, products):
     assert small.genotypes.missing_rates.any()
     check_sweep(small.genotypes, products)
+
+
+def test_sweep_without_branches_equals_the_sequential_sampler(small, as_gpu):
+    as_gpu()
+    # Each SNP six times over is LD that substitution cannot settle in one turn.
+    check_sweep(small.genotypes.subset(snps=np.repeat(np.arange(100), 6)), DECODED)
+
+
+@pytest.mark.parametrize("df", [0.05, 1, 2.5, 30, 1e6])
+def test_chi_square_draws_have_their_distribution(df):
+    with jax.enable_x64(True):
+        [luck] = bayesc._draw(np.uint32([1, 2]), 3, [(bayesc._CANDIDATES + 1, 20_000)])
+        assert stats.kstest(bayesc._chi_square(luck, df), stats.chi2(df).cdf).pvalue > 1e-3
 
 
 def test_sweep_equals_the_sequential_sampler_without_missing_calls():
@@ -95,15 +113,15 @@ def tiny_problem(x, y, chains, prior, binary=False, train=None, basis=None):
     with jax.enable_x64(True):
         calls = geno.stream.source.rows(np.arange(m))[None]
         table = centred_table(geno.frequencies)[None].astype("f")
-        tiles = sweep.prepare_tiles(calls, table, geno.pad_samples(np.ones(n)), DECODED)
-    train = geno.pad_samples(np.ones(n) if train is None else train, bool)
+        tiles = sweep.prepare_tiles(calls, table, pad(geno, np.ones(n)), DECODED)
+    train = pad(geno, np.ones(n) if train is None else train, bool)
 
     def each(value):
         return np.broadcast_to(value, (chains, *np.shape(value)))
 
     keys = np.random.default_rng(5).integers(2**32, size=(chains, 2), dtype=np.uint32)
-    y = geno.pad_samples(np.broadcast_to(y, (chains, n)).T, float).T * train
-    basis = each(np.zeros((1, len(train))) if basis is None else geno.pad_samples(basis, float)[None])
+    y = pad(geno, np.broadcast_to(y, (chains, n)).T, float).T * train
+    basis = each(np.zeros((1, len(train))) if basis is None else pad(geno, basis, float)[None])
     prior = bayesc.Prior(*(each(float(value)) for value in prior), each(True))
     return tiles, bayesc.Problem(keys, y, each(train), basis, each(binary), each(np.arange(1)), prior), centred(geno)
 
@@ -185,13 +203,13 @@ def test_joint_distribution_is_invariant():
         assert min(check.pvalue for check in checks) > 1e-3
 
 
-def test_sampler_lowers_for_cuda():
+def test_sampler_lowers_for_cuda(as_gpu):
+    as_gpu()
     x = np.random.default_rng(0).integers(3, size=(16, 8))
     tiles, problem, _ = tiny_problem(x, 0, 2, (5, 1, 5, 1, 1, 1, 1))
     ones = np.ones(2)
     state = bayesc.State(np.zeros((2, 1, 8), "f"), problem.y, np.zeros((2, 1)), ones, ones, ones / 2, ones)
     sums = bayesc.Sums(state.effects, np.zeros((2, 1, 8), "i"), np.zeros((2, 1), "i"), state.fixed)
-    window = np.zeros((1, 8), "i")
-    program = lower_for_cuda(lambda *a: bayesc.advance(*a, 0, 5, 1.0, 5, PROGRAM), tiles, problem, state, sums, window)
-    assert "triangular_solve" in program
+    stride, place = bayesc.Stride(state, sums, np.zeros((2, 5, 6))), bayesc.Place(tiles, np.zeros((1, 8), "i"), 0, 1.0)
+    assert "dot_general" in lower_for_cuda(lambda *a: bayesc.iterate(PROGRAM, *a, 0), problem, stride, place)
     assert "dot_general" in lower_for_cuda(partial(sweep.prepare_tiles, products=DECODED), *tiles[:3])

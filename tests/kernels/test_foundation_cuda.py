@@ -4,7 +4,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from gpkernels.kernels import decode, products, quantize, reml, tiling
+from gpkernels.kernels import decode, products, quantize, tiling
 from tests.support import lower_for_cuda
 
 SNPS, SAMPLES = 8, 32
@@ -16,7 +16,7 @@ def ones(*shape, dtype=np.float32):
 
 def genotype_kernels(packed):
     calls, table, tiles = decode.missing_calls(SNPS, SAMPLES, packed), ones(SNPS, 4), np.int32(2)
-    bands, index = [np.zeros((16, 16)), np.zeros((32, 16))], ones(16, dtype=np.int32)
+    block, index, corner = np.zeros((16, 16)), ones(16, dtype=np.int32), (np.int32(0), np.int32(1))
     total = np.zeros((1, SAMPLES))
     kernels = {
         "decode": (decode.decode, calls, table),
@@ -25,27 +25,23 @@ def genotype_kernels(packed):
         "take_samples": (decode.take_samples, calls, index),
         "xt_u": (partial(tiling.map_tiles, products.xt_u, 4), tiles, (calls, table), (ones(SAMPLES, 1),)),
         "add_x_v": (partial(tiling.sum_tiles, products.add_x_v, 4), tiles, total, (calls, table, ones(SNPS, 1)), ()),
-        "add_x_xt": (products.add_x_xt, bands, calls, table, table, np.ones(SNPS)),
+        "decode_strip": (partial(products.decode_strip, 4, 16), calls, table, corner),
+        "add_block": (products.add_block, block, ones(16, 4), ones(16, 4), np.ones(SNPS), corner[:1]),
         "add_x_xt_u": (products.add_x_xt_u, np.zeros((2, 3, 16)), calls, table, ones(2, 16, 3)),
         "add_squares": (products.add_squares, total[0], calls, table),
         "add_x_xt_rows": (products.add_x_xt_rows, total, calls, table, index[:1]),
         "add_table_sums": (products.add_table_sums, total, calls, ones(SNPS, 1, 4)),
     }
     if packed:
-        integers = table.astype(np.int8)
-        kernels["int8 add_x_xt"] = (products.add_x_xt, bands, calls, integers, integers, np.ones(SNPS))
+        strip = ones(16, 4, dtype=np.int8)
+        kernels["int8 add_block"] = (products.add_block, block, strip, strip, np.ones(SNPS), corner[:1])
     return {f"{name}, {'calls' if packed else 'dosages'}": kernel for name, kernel in kernels.items()}
 
 
-ROTATED = reml.Rotated(*map(np.ones, (6, (2, 6), 6, (2, 2), 2, (), ())))
-SOLUTION = reml.Solution(*map(np.ones, ((), (), (), 2, (2, 2), 6)))
 KERNELS = {
     **genotype_kernels(packed=True),
     **genotype_kernels(packed=False),
     "factor_weights": (quantize.factor_weights, *np.ones((4, 2, SNPS))),
-    "reml": (reml.reml, ROTATED),
-    "explained_variance": (reml.explained_variance, ROTATED, SOLUTION, np.ones((9, 6))),
-    "residual_precision": (reml.residual_precision, ROTATED, SOLUTION, np.ones((9, 6)), np.ones((9, 2))),
 }
 
 

@@ -4,7 +4,6 @@ import re
 
 import jax
 import numpy as np
-import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
@@ -14,16 +13,6 @@ from gpkernels.kernels.operand import Indicators
 from gpkernels.kernels.precision import float64
 from gpkernels.models import bayesc
 from tests.support import lower_for_cuda
-
-
-@pytest.fixture
-def as_gpu(monkeypatch):
-    def switch():
-        monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-        jax.clear_caches()
-
-    yield switch
-    jax.clear_caches()
 
 
 @float64

@@ -87,7 +87,7 @@ def test_logistic_is_maximum_likelihood(small, few, weights):
 def test_separated_logistic_is_ridge(small, snps):
     geno, y = small.genotypes.subset(snps=slice(snps)), traits(small)[1]
     fit, z = Logistic().fit(geno, y), standardised(geno)
-    expected = LogisticRegression(C=2.5**2 / np.sum(geno.variances > 0), tol=1e-10, max_iter=1000).fit(z, y)
+    expected = LogisticRegression(alpha=np.sum(geno.variances > 0) / 2.5**2, tol=1e-10, max_iter=1000).fit(z, y)
     assert next(iter(fit.summary.values()))["separated"]
     assert_allclose(fit.fitted["probability"], expected.predict_proba(z)[:, 1], atol=1e-4)
 

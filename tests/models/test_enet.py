@@ -62,7 +62,7 @@ def test_logistic_fit_matches_scikit_learn(data):
     y = (y > 51).astype(float)
     fitted = ElasticNet(penalty=0.1, l1_ratio=0.5).fit(geno, y).fitted
     settings = {"solver": "saga", "tol": 1e-6, "max_iter": 5000, "random_state": 0}
-    peer = linear_model.LogisticRegression(C=1 / (0.1 * N), l1_ratio=0.5, **settings).fit(z, y)
+    peer = linear_model.LogisticRegression(alpha=0.1 * N, l1_ratio=0.5, **settings).fit(z, y)
     np.testing.assert_allclose(fitted["probability"], peer.predict_proba(z)[:, 1], atol=1e-3)
 
 

@@ -1,0 +1,107 @@
+"""Each SNP's score x'Py and its variance x'Px, where P can be held as a dense matrix on the device."""
+
+from collections.abc import Iterator
+from types import ModuleType
+
+import jax
+import numpy as np
+
+from ..data.genotypes import Genotypes
+from ..data.stream import pad_rows
+from ..kernels import association as kernels
+from ..kernels.algebra import Array, algebra, fetch, send, single
+from ..kernels.instructions import multiplies_bytes, on_cpu
+from ..kernels.operand import to_limbs
+from ..runtime import release_freed_memory
+from .association import Counts, Information, by_column, informations, score_columns, score_sums
+from .cohort import Cohort, among_all
+from .precision_matrix import Precision
+from .spectrum import Kernel
+
+_STRIPS = 8  # at most; a power of two, so that it divides a padded row
+_BYTES_WORTHWHILE = 2e11  # n^2 m, below which compiling the int8 scan takes longer than it saves
+_BYTES_ERROR = 3e-5  # the relative error of x'Px beyond which a SNP is tested again in float32
+_LIMB_ERROR = 2.0**-14 / 12**0.5 / 4  # of an entry of the triangle, whose largest is about a quarter of the diagonal
+
+
+@algebra
+def _strips(xp: ModuleType, triangle: Array, places: Array, *, count: int) -> list[Array]:
+    """The triangle over the padded cohort, where `places` are -1 outside training, so that all sets share a program."""
+    width, strips = len(places) // count, []
+    for stop in range(width, len(places) + 1, width):
+        rows, columns = places[:stop, None], places[stop - width : stop]
+        strips.append(xp.where((rows >= 0) & (columns >= 0), triangle[rows, columns], 0).astype(np.float32))
+    return strips
+
+
+def _in_bytes(strip: np.ndarray) -> kernels.ByteStrip:
+    corner, rest = np.diag_indices(strip.shape[1]), strip.astype(float)
+    diagonal = strip[-strip.shape[1] :][corner]
+    rest[-strip.shape[1] :][corner] = 0
+    (low, high), unit = to_limbs(np, rest, 2)
+    sums = (low.sum(axis=0) + 256 * high.sum(axis=0)) * unit + diagonal
+    return jax.device_put(kernels.ByteStrip._make([np.hstack([low, high]), *map(np.float32, (unit, diagonal, sums))]))
+
+
+def _by_bytes(geno: Genotypes, table: np.ndarray, shared: tuple, strips: list[np.ndarray]) -> tuple[list, np.ndarray]:
+    """The sums of `triangular_sums`, and the SNPs for which these are too rough."""
+    exact = kernels.BYTE_SCALE * (table - table[:, 1:2])
+    codes = np.round(exact).astype(np.int8)
+    arguments = (table, codes), (*shared, list(map(_in_bytes, strips))), geno.stream.tile_rows(2**21, at_least=512)
+    _, [explained], [total] = sums = by_column(geno, "Testing SNPs", kernels.byte_triangular_sums, *arguments)
+    # A missing call is rounded. Squared, that adds up; and it meets the other calls through P, with random signs.
+    n, spread = geno.n_samples, np.maximum(geno.variances, 1e-12)
+    rounding = geno.missing_rates * ((exact - codes)[:, 3] / kernels.BYTE_SCALE) ** 2 / spread
+    error = rounding + np.sqrt(rounding / n) + 2 * _LIMB_ERROR
+    return sums, np.flatnonzero((error * total > _BYTES_ERROR * (total - explained)) & (geno.variances > 0))
+
+
+def triangular_scores(
+    cohort: Cohort, snps: np.ndarray | None, train: np.ndarray, counts: Counts, precision: Precision, py: np.ndarray
+) -> tuple[np.ndarray, Information]:
+    geno, table = cohort.view(snps)
+    table, width = table.astype(np.float32), geno.stream.width
+    places = pad_rows(np.cumsum(train) * train, width) - 1
+    strips = _strips(precision.triangle, places, count=min(_STRIPS, 1 << (width // 512).bit_length()))
+    shared = score_columns(geno, [py], [among_all(precision.basis, train, np.float32)])
+    del precision
+    release_freed_memory()
+
+    def in_float32(part: Genotypes, table: np.ndarray) -> list[np.ndarray]:
+        tile = part.stream.tile_rows(2**21 if on_cpu() else 2**19, at_least=512)
+        return by_column(part, "Testing SNPs", kernels.triangular_sums, (table,), (*shared, strips), tile)
+
+    if on_cpu() and multiplies_bytes() and geno.hard_calls and geno.n_samples**2 * geno.n_snps >= _BYTES_WORTHWHILE:
+        sums, again = _by_bytes(geno, table, shared, strips)
+        for whole, part in zip(sums, in_float32(geno.subset(snps=again), table[again]) if len(again) else ()):
+            whole[:, again] = part
+    else:
+        sums = in_float32(geno, table)
+    return sums[0][0], informations(sums[1], sums[2], [counts])[0]
+
+
+@algebra
+def _rotation(xp: ModuleType, features: Array, d: Array, weights: Array, *, width: int) -> Array:
+    """U (padded samples, rank), such that V^-1 = U diag(1 / (1 + ratio d)) U'."""
+    return xp.pad(features * weights[:, None] / xp.sqrt(d), ((0, width - len(features)), (0, 0)))
+
+
+@algebra
+def _fixed_basis(xp: ModuleType, rotation: Array, d: Array, fixed: Array, ratio: float) -> Array:
+    root = 1 / xp.sqrt(1 + ratio * d)[:, None]
+    return (rotation @ (xp.linalg.qr(rotation.T @ fixed * root)[0] * root)).astype(np.float32)
+
+
+def rotated_scores(
+    kernel: Kernel, snps: np.ndarray | None, train: np.ndarray, counts: Counts, fits: list[tuple[float, np.ndarray]]
+) -> Iterator[tuple[np.ndarray, Information]]:
+    """Scores for several (ratio, py) on one training set, from one rotation of the genotypes."""
+    cohort, spectrum = kernel.cohort, kernel.decompose_samples(train)
+    (geno, table), d = cohort.view(snps), spectrum.d
+    rotation = _rotation(spectrum.features, d, spectrum.root_weights**2, width=geno.stream.width)
+    fixed = send(geno.pad_samples(among_all(cohort.design(train).matrix[train], train), float))
+    bases = [fetch(_fixed_basis(rotation, d, fixed, np.float64(ratio)))[: geno.n_samples] for ratio, _ in fits]
+    scales = 1 / (1 + np.outer(fetch(d), [ratio for ratio, _ in fits]))
+    shared, tile = (single(rotation), scales.astype(np.float32)), geno.stream.tile_rows(at_least=512)
+    columns = [py for _, py in fits], bases, [counts] * len(fits)
+    return zip(*score_sums(geno, kernels.rotated_sums, (table.astype(np.float32),), *columns, shared, tile))
