@@ -31,9 +31,9 @@ def _simulate(name: str, samples: int, snps: int, missing_rate: float, traits: i
     return name
 
 
-def paper() -> str:
-    """The size of Bermingham et al.'s cohort."""
-    return _simulate("paper", 2186, 263_357, 0.003)
+def chip() -> str:
+    """A cohort on a dense SNP chip, near the size of Bermingham et al.'s."""
+    return _simulate("chip", 2500, 200_000, 0.003)
 
 
 def cooper() -> str:

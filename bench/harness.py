@@ -15,7 +15,7 @@ from pathlib import Path
 HERE = Path(__file__).parent.resolve()
 GPK = shlex.quote(str(Path(sys.executable).with_name("gpk")))
 PYTHON = shlex.quote(sys.executable)
-_REPEAT_BELOW_SECONDS, _COMPILING_NEGLIGIBLE_SECONDS = 15, 100
+_REPEAT_BELOW_SECONDS, _COMPILING_NEGLIGIBLE_SECONDS = 25, 60
 _TIMED_OUT = 124  # the exit status of `timeout`
 
 
@@ -24,7 +24,7 @@ class Timing:
     seconds: float
     megabytes: float
     output: str
-    first: float | None = None  # with nothing compiled yet
+    repeated: float | None = None  # with everything compiled already
 
     def reported(self, name: str) -> float:
         """A number that the process printed as `name value`."""
@@ -33,6 +33,10 @@ class Timing:
     def inner(self, name: str = "seconds") -> "Timing":
         """The same run, counting only the part that it timed itself."""
         return Timing(self.reported(name), self.megabytes, self.output)
+
+    def compiling(self) -> "Timing":
+        """The first of the two calls that the process timed, which compiles, with the second beside it."""
+        return Timing(self.reported("first"), self.megabytes, self.output, self.reported("seconds"))
 
 
 def run_once(command: str, limit: float = 0) -> Timing:
@@ -69,35 +73,38 @@ class Bench:
     rows: list[str] = field(default_factory=list)
     disagreements: list[str] = field(default_factory=list)
 
-    def best(self, command: str, before: Callable[[], None] = lambda: None) -> Timing:
-        """The quickest of a few runs; one run if it is long."""
+    def typical(self, command: str, before: Callable[[], None] = lambda: None) -> Timing:
+        """The median of a few runs; one run if it is long."""
         runs: list[Timing] = []
         while len(runs) < self.repeats and sum(run.seconds for run in runs) < _REPEAT_BELOW_SECONDS:
             before()
             runs.append(run_once(command))
-        return min(runs, key=lambda run: run.seconds)
+        return sorted(runs, key=lambda run: run.seconds)[(len(runs) - 1) // 2]
+
+    def first_run(self, command: str) -> Timing:
+        """With an empty compilation cache each time, and then, unless it is long, once with a full one."""
+        with tempfile.TemporaryDirectory() as folder:
+            command = f"JAX_COMPILATION_CACHE_DIR={folder}/cache {command}"
+            timing = self.typical(command, lambda: shutil.rmtree(f"{folder}/cache", ignore_errors=True))
+            if timing.seconds < _COMPILING_NEGLIGIBLE_SECONDS:
+                timing.repeated = run_once(command).seconds
+        return timing
 
     def gpk(self, arguments: str) -> Timing:
-        """Once with an empty compilation cache, then, unless it is long, as every later run finds it."""
-        with tempfile.TemporaryDirectory() as cache:
-            command = f"JAX_COMPILATION_CACHE_DIR={cache} {GPK} {arguments} --quiet"
-            first = run_once(command)
-            timing = first if first.seconds > _COMPILING_NEGLIGIBLE_SECONDS else self.best(command)
-        timing.first = first.seconds
-        return timing
+        return self.first_run(f"{GPK} {arguments} --quiet")
 
     def janusx(self, arguments: str) -> Timing:
         def forget_cached_grm() -> None:
             for path in Path().glob("~*"):
                 path.unlink()
 
-        return self.best(f"jx {arguments} -o jx", forget_cached_grm)
+        return self.typical(f"jx {arguments} -o jx", forget_cached_grm)
 
     def compare(self, job: str, ours: Timing, peer: str, theirs: Timing, check: tuple[str, bool] | None = None) -> None:
         """Without `check`, the peer does another job and is only a yardstick."""
         failed = check is not None and not check[1]
-        first = "" if ours.first is None else f"{ours.first:.3g}"
-        cells = [job, f"{ours.seconds:.3g}", first, f"{ours.megabytes:,.0f}", peer, f"{theirs.seconds:.3g}"]
+        repeated = "" if ours.repeated is None else f"{ours.repeated:.3g}"
+        cells = [job, f"{ours.seconds:.3g}", repeated, f"{ours.megabytes:,.0f}", peer, f"{theirs.seconds:.3g}"]
         cells += [
             f"{theirs.megabytes:,.0f}",
             f"{theirs.seconds / ours.seconds:.1f}x",
@@ -108,7 +115,7 @@ class Bench:
         print(self.rows[-1], flush=True)
 
 
-HEADER = "| Job | gpk s | first run s | MB | Peer | s | MB | Ratio | Agreement |\n|" + "---|" * 9
+HEADER = "| Job | gpk s | Repeated s | MB | Peer | s | MB | Ratio | Agreement |\n|" + "---|" * 9
 
 
 def run_jobs(name: str, description: str, *jobs: Callable[[Bench], None]) -> None:

@@ -57,16 +57,16 @@ def bayesc(prefix: str, iterations: str, burn_in: str, share: str, chains: str, 
 
 
 def prune(prefix: str) -> None:
-    import gpkernels as gpk
+    from gpkernels import qc, read_plink
 
-    kept = second_run(lambda: gpk.qc(gpk.read_plink(prefix), indep_pairwise=(50, 10, 0.8)).genotypes.variants)
+    kept = second_run(lambda: qc(read_plink(prefix), indep_pairwise=(50, 10, 0.8)).genotypes.variants)
     kept["ID"].to_csv("gpk.prune.in", index=False, header=False)
 
 
 def blocks(prefix: str) -> None:
-    import gpkernels as gpk
+    from gpkernels import haplotype_blocks, read_plink
 
-    second_run(lambda: gpk.haplotype_blocks(gpk.read_plink(prefix))).to_csv("gpk.tsv", sep="\t")
+    second_run(lambda: haplotype_blocks(read_plink(prefix))).to_csv("gpk.tsv", sep="\t")
 
 
 def enet(prefix: str, family: str) -> None:

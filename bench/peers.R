@@ -26,14 +26,15 @@ if (job == "linear") {
 }
 
 if (job == "bayesc") {
-  # Arguments: iterations, burn-in, and the share of SNPs in the model or NA to estimate it.
+  # Arguments: iterations, burn-in, and the share of SNPs in the model or NA to estimate it and keep every
+  # draw, or "free" to estimate it and keep none.
   y <- c(values(".y"))
   x <- centred(read.bed.matrix(prefix))
   if (anyNA(y)) x <- x[!is.na(y), ]
   y <- y[!is.na(y)]
   iterations <- as.integer(arguments[3])
   share <- suppressWarnings(as.numeric(arguments[5]))
-  term <- list(X = x, model = "BayesC", saveEffects = is.na(share))
+  term <- list(X = x, model = "BayesC", saveEffects = arguments[5] == "NA")
   if (!is.na(share)) term <- c(term, probIn = share, counts = 1e9)
   set.seed(1)
   log <- capture.output(fit <- BGLR::BGLR(y, ETA = list(term), nIter = iterations, burnIn = as.integer(arguments[4]), thin = 1, saveAt = "bglr_"), type = "message")
@@ -43,7 +44,7 @@ if (job == "bayesc") {
   report("effect_scale", fit$ETA[[1]]$S0)
   report("ve", fit$varE)
   save_table(data.frame(g = fit$yHat), "bglr.tsv")
-  if (is.na(share)) {
+  if (term$saveEffects) {
     vg <- apply(tcrossprod(x, BGLR::readBinMat("bglr_ETA_1_b.bin")), 2, var)
     ve <- tail(scan("bglr_varE.dat", quiet = TRUE), length(vg))
     save_table(data.frame(h2 = vg / (vg + ve), pi = tail(read.table("bglr_ETA_1_parBayesC.dat")[, 1], length(vg))), "bglr.trace.tsv")

@@ -11,7 +11,7 @@ from .harness import GPK, Bench, correlated, installed, run_jobs, run_once, with
 
 
 def _fit(data: str, solver: str) -> str:
-    return f"{GPK} fit --bfile {data} --pheno {data}.y --solver {solver} --out {solver} --quiet"
+    return f"JAX_ENABLE_COMPILATION_CACHE=false {GPK} fit --bfile {data} --pheno {data}.y --solver {solver} --out {solver} --quiet"
 
 
 def _h2(solver: str) -> float:
@@ -42,7 +42,7 @@ def bolt(bench: Bench) -> None:
 
 
 def growth(bench: Bench) -> None:
-    base = bench.best(_fit(cohorts.large(10_000, 50_000), "iterative"))
+    base = bench.typical(_fit(cohorts.large(10_000, 50_000), "iterative"))
     for samples, snps in ((100_000, 50_000), (10_000, 500_000)):
         timing = run_once(_fit(cohorts.large(samples, snps), "iterative"))
         spare = timing.megabytes - samples * snps / 4 / 2**20

@@ -104,7 +104,7 @@ def call(shape: str, job: str) -> None:
 def measure(shape: str, job: str, api: bool, limit: float) -> str:
     command = f"exec env {in_process('shape', shape, shlex.quote(job))}" if api else command_line(shape, job)
     try:
-        timing = run_once(command, limit)
+        timing = run_once(f"export JAX_ENABLE_COMPILATION_CACHE=false; {command}", limit)
     except TimeoutError:
         return f"> {limit:g}"
     except RuntimeError as error:

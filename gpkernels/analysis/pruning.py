@@ -1,6 +1,7 @@
 """LD pruning, in the order of PLINK 1.9's --indep-pairwise."""
 
 import re
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,12 +14,13 @@ from ..data.stream import pad_rows
 from ..errors import InputError, require_between
 from ..kernels.algebra import fetch
 from ..kernels.instructions import on_cpu
-from ..kernels.linkage import r2_exceeds
+from ..kernels.linkage import pairs_exceed, r2_exceeds
 from ..kernels.screening import BLOCK, LAGS, LINKED, SPAN, UNLINKED, Snps, screen
-from ..runtime import in_threads, log, progress, require_memory
-from .neighbours import SnpMap
+from ..runtime import Advance, in_threads, log, progress, require_memory
+from .neighbours import SnpMap, scan_neighbours
 
 _BYTES_PER_PAIR = 160
+_MOST_MISSING_TO_SCREEN = 0.015  # beyond this share of calls, the screen leaves too many pairs unsure
 
 
 @dataclass(frozen=True)
@@ -58,18 +60,17 @@ def _minor_sums(geno: Genotypes) -> list[np.ndarray]:
 
 def _settled(first: np.ndarray, second: np.ndarray, left: np.ndarray, right: np.ndarray, r2: float) -> np.ndarray:
     """The exact test of these rows of `left` and `right`, a few at a time so that they stay in the cache."""
-    step = max(2**15 // left.shape[1], 1) if on_cpu() else 2**12
+    step = max(2**14 // left.shape[1], 1) if on_cpu() else 2**12
     left, right = (calls.view(np.uint64) if on_cpu() and calls.shape[1] % 2 == 0 else calls for calls in (left, right))
     verdicts = [np.zeros(0, bool)]
     for start in range(0, len(first), step):
         rows = [side[start : start + step] for side in (first, second)]
         rows = rows if on_cpu() else [pad_rows(part, step) for part in rows]
-        verdicts.append(r2_exceeds(left[rows[0]], right[rows[1]], np.float64(r2)))
+        verdicts.append(pairs_exceed(left[rows[0]], right[rows[1]], np.float64(r2)))
     return np.concatenate(fetch(verdicts))[: len(first)]
 
 
-def _linked_pairs(geno: Genotypes, snps: np.ndarray, stops: np.ndarray, r2: float) -> tuple[np.ndarray, np.ndarray]:
-    """The pairs that share a window and are correlated above the threshold."""
+def _by_screening(geno: Genotypes, snps: np.ndarray, reach: np.ndarray, r2: float, advance: Advance) -> Iterator:
     rows = power_of_two(min(2 * len(snps), 2**27 / geno.n_samples), 256, 2**11 if on_cpu() else 2**16)
     longer, sums = rows + SPAN - BLOCK, _minor_sums(geno)
 
@@ -87,21 +88,33 @@ def _linked_pairs(geno: Genotypes, snps: np.ndarray, stops: np.ndarray, r2: floa
         places = np.flatnonzero(verdicts != UNLINKED)
         i, j = np.divmod(places, SPAN)
         j += i // BLOCK * BLOCK
-        wanted = (j >= i) & (j < i + LAGS) & (start + lag + j < stops[np.minimum(start + i, len(stops) - 1)])
+        wanted = (j >= i) & (j < i + LAGS) & (lag + j - i <= reach[np.minimum(start + i, len(snps) - 1)])
         i, j, linked = i[wanted], j[wanted], verdicts[places[wanted]] == LINKED
         linked[~linked] = _settled(i[~linked], j[~linked], np.asarray(left.calls), np.asarray(right.calls), r2)
         return np.array([start + i[linked], start + lag + j[linked]])
 
-    reach = stops - 1 - np.arange(len(snps))
     starts = range(0, len(snps), rows)
     jobs = [(start, lag) for start in starts for lag in range(1, reach[start : start + rows].max() + 1, LAGS)]
+    for pairs in in_threads(search, jobs):
+        yield pairs
+        advance(len(snps) / len(jobs))
+
+
+def _by_tables(geno: Genotypes, snps: np.ndarray, reach: np.ndarray, r2: float, advance: Advance) -> Iterator:
+    for band in scan_neighbours(geno, snps, reach, advance, r2_exceeds, np.float64(r2)):
+        row, column = np.divmod(np.flatnonzero(band.results & band.wanted), band.wanted.shape[1])
+        yield band.first + np.array([column, column + band.lag + row])
+
+
+def _linked_pairs(geno: Genotypes, snps: np.ndarray, stops: np.ndarray, r2: float) -> tuple[np.ndarray, np.ndarray]:
+    """The pairs that share a window and are correlated above the threshold."""
+    search = _by_screening if geno.missing_rates.mean() <= _MOST_MISSING_TO_SCREEN else _by_tables
     found, count = [np.empty((2, 0), int)], 0
-    with progress("LD pruning", len(jobs)) as advance:
-        for pairs in in_threads(search, jobs):
+    with progress("LD pruning", len(snps)) as advance:
+        for pairs in search(geno, snps, stops - 1 - np.arange(len(snps)), r2, advance):
             found.append(pairs)
             count += pairs.shape[1]
             require_memory(count * _BYTES_PER_PAIR, f"Pruning {count:,} linked pairs", "Use a smaller window.")
-            advance(1)
     first, second = np.hstack(found)
     return first, second
 

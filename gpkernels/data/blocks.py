@@ -9,7 +9,7 @@ import numpy as np
 
 from ..kernels import mesh, products
 from ..kernels.algebra import Array, algebra, combination, put, zeros
-from ..kernels.instructions import on_one_cpu
+from ..kernels.instructions import on_cpu, on_one_cpu
 from ..runtime import cores, in_threads, release_freed_memory
 from . import plan
 from .genotypes import Genotypes
@@ -85,6 +85,7 @@ def each[T](function: Callable[[int], T], strips: range) -> list[T]:
 
 
 def tile_rows(geno: Genotypes, integer: bool) -> int:
+    """SNPs in one product."""
     rows = plan.tile_rows(geno.n_samples, 2**24 if integer else 2**23, at_least=1024)
     # Within a tile, float32 rounding builds up, so no tile may carry much of the sum.
     return geno.stream.tile_within(rows if integer else plan.power_of_two(geno.n_snps / 32, 512, rows))
@@ -105,15 +106,18 @@ def product_triangle(
     per_snp = np.ones(geno.n_snps) if scale is None else scale, *tables
     tile, block = tile_rows(geno, integer), np.zeros((grid.side, grid.side))
 
-    def add_tile(totals: Blocks, rows: range, number: np.int32, calls: Array, scales: Array, *tables: Array) -> None:
+    # An accelerator needs larger calls than that, so it takes as many tiles in each as int8 would have SNPs.
+    span = tile if on_cpu() else max(tile, geno.stream.tile_within(plan.tile_rows(geno.n_samples, 2**24, 1024)))
+
+    def add_span(totals: Blocks, rows: range, first: np.int32, calls: Array, scales: Array, *tables: Array) -> None:
         def decode(strip: int, table: Array) -> Array:
-            return mesh.run(products.decode_strip, (tile, grid.side), (calls, table), (number, np.int32(strip)))
+            return mesh.run(products.decode_strip, (span, grid.side), (calls, table), (first, np.int32(strip)))
 
         def add_column(j: int) -> None:
             column = by_row[j] if right is None and j in rows else decode(j, tables[-1])
             for i in range(max(j, rows.start), rows.stop):
                 shares = totals[i, j], by_row[i], column, scales
-                totals[i, j] = mesh.run(products.add_block, (), shares, (number,), donate=(0,))
+                totals[i, j] = mesh.run(products.add_block, (tile,), shares, (first,), donate=(0,))
 
         by_row = dict(zip(rows, each(lambda i: decode(i, tables[0]), rows)))
         each(add_column, range(rows.stop))
@@ -122,10 +126,10 @@ def product_triangle(
         totals = mesh.zeros_like(dict.fromkeys(pairs(rows), block))
         for snps, _, arrays, from_host in geno.stream.rounds("Relationship matrix", per_snp, tile):
             # The first device's chunk is the fullest.
-            for number in range(-(-min(snps.stop - snps.start, arrays[0].shape[-2]) // tile)):
+            for first in range(0, min(snps.stop - snps.start, arrays[0].shape[-2]), span):
                 if from_host:
                     jax.block_until_ready(totals[rows.start, 0])
-                add_tile(totals, rows, np.int32(number), *arrays)
+                add_span(totals, rows, np.int32(first), *arrays)
         return mesh.add_up(totals)
 
     return compute

@@ -121,10 +121,10 @@ def _low_bits(calls: Any) -> Any:
     return calls.dtype.type(2 ** (8 * calls.dtype.itemsize) // 3)
 
 
-def call_bits(calls: Any) -> tuple:
-    """For words of any width, a bit for each call, each homozygote, and each without A1."""
+def genotype_bits(calls: Any) -> tuple:
+    """For words of any width, a bit for each call with 0, with 1 and with 2 copies of A1."""
     low, high = calls & _low_bits(calls), (calls >> 1) & _low_bits(calls)
-    return (low ^ _low_bits(calls)) | high, low ^ high ^ _low_bits(calls), low & high
+    return low & high, high & ~low, (low | high) ^ _low_bits(calls)
 
 
 def packed_sums(xp: ModuleType, calls: Any) -> CallSums:

@@ -15,7 +15,7 @@ import numpy as np
 from jax import lax
 
 from .algebra import Array, algebra
-from .decode import LOW_BITS, call_bits
+from .decode import LOW_BITS, genotype_bits
 from .precision import cpu_barrier, float64
 from .tiling import apart
 
@@ -62,17 +62,19 @@ def scan_band(judge: Callable[..., Any], left: jax.Array, right: jax.Array, lags
     return lax.fori_loop(0, lags, fill, jax.tree.map(lambda part: jnp.zeros((room, *part.shape), part.dtype), blank))
 
 
-@algebra
-def r2_exceeds(xp: ModuleType, first: Array, second: Array, threshold: float) -> Array:
-    """For pairs of rows of packed calls, whether r2 among the samples called at both is above `threshold`."""
-
-    def count(bits: Array) -> Array:
-        return xp.bitwise_count(bits).sum(axis=1, dtype=np.int32).astype(float)
-
-    (called_x, same_x, none_x), (called_y, same_y, none_y) = map(call_bits, (first, second))
-    # With t = x - 1, a homozygote adds 1 to the sum of t^2, and 1 or -1 to that of t.
-    n, xx, yy, both = count(called_x & called_y), count(same_x & called_y), count(same_y & called_x), same_x & same_y
-    x, y = xx - 2 * count(none_x & called_y), yy - 2 * count(none_y & called_x)
-    covariance = n * (count(both) - 2 * count(both & (none_x ^ none_y))) - x * y
+def r2_exceeds(table: Array, threshold: Array | float) -> Array:
+    """Whether the squared correlation of allele counts, over samples called at both SNPs, is above `threshold`."""
+    table = table.astype(np.float64)
+    x, y = table[:, 0] + table[:, 1] + table[:, 2], table[0] + table[1] + table[2]
+    n, sum_x, sum_y = x[0] + x[1] + x[2], x[2] - x[0], y[2] - y[0]
+    covariance = n * (table[0, 0] + table[2, 2] - table[0, 2] - table[2, 0]) - sum_x * sum_y
+    variances = (n * (x[0] + x[2]) - sum_x**2) * (n * (y[0] + y[2]) - sum_y**2)
     # The margin keeps an exact tie from being decided by rounding.
-    return covariance**2 > threshold * (1 + 1e-13) * (n * xx - x**2) * (n * yy - y**2)
+    return covariance**2 > threshold * (1 + 1e-13) * variances
+
+
+@algebra
+def pairs_exceed(xp: ModuleType, first: Array, second: Array, threshold: float) -> Array:
+    """`r2_exceeds` for pairs of rows of packed calls."""
+    ours, theirs = (xp.stack(genotype_bits(calls)) for calls in (first, second))
+    return r2_exceeds(xp.bitwise_count(ours[:, None] & theirs).sum(axis=-1, dtype=np.uint32), threshold)

@@ -53,19 +53,26 @@ def add_x_xt_u(total: jax.Array, calls: jax.Array, table: jax.Array, u: jax.Arra
 
 @partial(jax.jit, static_argnums=(0, 1))
 def decode_strip(snps: int, side: int, calls: jax.Array, table: jax.Array, corner: tuple) -> jax.Array:
-    """Values (side, snps) of a chunk's tile and strip of samples, whose numbers are the `corner`."""
+    """Values (side, snps) from a chunk. The `corner` is the first SNP and the number of the strip of samples."""
     width, filler = _width(calls, side), missing_calls(1, 1, is_packed(calls))[0, 0]
-    first = corner[0] * snps
+    first = corner[0]
     tile = lax.dynamic_slice_in_dim(calls, first, snps)
     tile = jnp.pad(tile, ((0, 0), (0, -calls.shape[1] % width)), constant_values=filler)
     strip = lax.dynamic_slice_in_dim(tile, corner[1] * width, width, axis=1)
     return decode_by_sample(*cpu_barrier((strip, lax.dynamic_slice_in_dim(table, first, snps))))
 
 
-@partial(jax.jit, donate_argnums=0)
-def add_block(total: jax.Array, rows: jax.Array, columns: jax.Array, scales: jax.Array, common: tuple) -> jax.Array:
-    """Add the products between two strips, times the scale of the chunk's tile whose number is in `common`."""
-    return total + scales[common[0] * rows.shape[1]] * matmul_rows(rows, columns)
+@partial(jax.jit, static_argnums=0, donate_argnums=1)
+def add_block(
+    tile: int, total: jax.Array, rows: jax.Array, columns: jax.Array, scales: jax.Array, common: tuple
+) -> jax.Array:
+    """Add the products between two strips, a tile at a time, times the scale of the SNP whose number is in `common`."""
+
+    def add(number: jax.Array | int, total: jax.Array) -> jax.Array:
+        parts = (lax.dynamic_slice_in_dim(values, number * tile, tile, axis=1) for values in (rows, columns))
+        return total + scales[common[0]] * matmul_rows(*parts)
+
+    return add(0, total) if rows.shape[1] == tile else lax.fori_loop(0, rows.shape[1] // tile, add, total)
 
 
 def add_x_xt_rows(total: jax.Array, calls: jax.Array, table: jax.Array, samples: jax.Array) -> jax.Array:

@@ -28,7 +28,7 @@ from .tiling import apart
 # In the second case it beats a triangular solve only by serving many chains with each product.
 _FEW_SNPS, _WEAK_COUPLING, _MANY_CHAINS = 6, 0.4, 3
 _SUBSTITUTION_ROUNDS = 14
-_HUGE = 1e25
+_TRIES_PER_TURN = 3  # on an accelerator; weak LD needs two or three for a tile, and strong LD ten or more
 _LOOKS_PER_SWEEP = 4  # how often the host asks whether an accelerator has finished, if no tile needs a second turn
 
 
@@ -88,28 +88,48 @@ def prepare_tiles(calls: jax.Array, table: jax.Array, weights: jax.Array, produc
     return Tiles(*products.store(calls, table), weights, *lax.map(describe, (calls, table)))
 
 
-def _respond(q: jax.Array, draws: Draws) -> jax.Array:
-    # On its way to the solution, substitution can pass through huge values. An infinite one would spoil the rest.
-    return jnp.where(q * q > draws.threshold, jnp.clip(q / draws.precision + draws.noise, -_HUGE, _HUGE), 0)
-
-
-def _round(start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, guess: jax.Array) -> tuple:
-    """The next guess at the effects, which is right for at least one more SNP; q; and the chains that it changed."""
-    q = start - matmul(guess - old, earlier)
-    new = _respond(q, draws)
-    return new, q, jnp.any(new != guess, axis=1)
-
-
 def _substitute(start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, wanted: jax.Array) -> tuple:
     """Plain iteration: one small product a round for all chains. Also says which have not settled."""
 
+    def respond(q: jax.Array) -> jax.Array:
+        return jnp.where(q * q > draws.threshold, q / draws.precision + draws.noise, 0)
+
     def step(state: tuple) -> tuple:
-        return *_round(start, earlier, old, draws, state[0]), state[3] + 1
+        new, _, _, rounds = state
+        q = start - matmul(new - old, earlier)
+        newer = respond(q)
+        return newer, q, jnp.any(newer != new, axis=1), rounds + 1
 
     def unfinished(state: tuple) -> jax.Array:
         return jnp.any(state[2] & wanted) & (state[3] < _SUBSTITUTION_ROUNDS)
 
-    return lax.while_loop(unfinished, step, (_respond(start, draws), start, jnp.ones_like(wanted), jnp.int32(0)))[:3]
+    return lax.while_loop(unfinished, step, (respond(start), start, jnp.ones_like(wanted), jnp.int32(0)))[:3]
+
+
+def _triangular_solve(system: jax.Array, target: jax.Array, backward: jax.Array) -> jax.Array:
+    solve = partial(lax.linalg.triangular_solve, left_side=True, unit_diagonal=True)
+    if on_cpu():
+        return lax.cond(backward, partial(solve, lower=False), partial(solve, lower=True), system, target)
+
+    def in_turn(array: jax.Array) -> jax.Array:
+        return jnp.where(backward, array[:, ::-1, ::-1], array)
+
+    return in_turn(solve(in_turn(system), in_turn(target), lower=True))
+
+
+def _try(
+    start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, inside: jax.Array, backward: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Solve for the effects as if these SNPs were `inside`. Returns which then are, the effects and q.
+
+    Each try settles at least one more SNP, however strong the LD.
+    """
+    gain = jnp.where(inside, 1 / draws.precision, 0)
+    system = (earlier * gain[:, None, :]).swapaxes(1, 2)
+    target = jnp.where(inside, start * gain + draws.noise, 0) - old
+    new = jnp.where(inside, old + _triangular_solve(system, target[..., None], backward)[..., 0], 0)
+    q = start - matmul(new - old, earlier)
+    return q * q > draws.threshold, new, q
 
 
 def _solve(
@@ -121,21 +141,11 @@ def _solve(
     backward: jax.Array,
     others: tuple,
 ) -> tuple:
-    """Guess which SNPs are in, solve the triangular system for their effects, and check the guess.
-
-    Each round settles at least one more SNP, however strong the LD. Chains not `wanted` keep `others`.
-    """
+    """Try until the guess of which SNPs are in proves right. Chains not `wanted` keep `others`."""
 
     def step(state: tuple) -> tuple:
         inside, _, _, _, rounds = state
-        gain = jnp.where(inside, 1 / draws.precision, 0)
-        system = (earlier * gain[:, None, :]).swapaxes(1, 2)
-        target = jnp.where(inside, start * gain + draws.noise, 0) - old
-        solve = partial(lax.linalg.triangular_solve, left_side=True, unit_diagonal=True)
-        change = lax.cond(backward, partial(solve, lower=False), partial(solve, lower=True), system, target[..., None])
-        new = jnp.where(inside, old + change[..., 0], 0)
-        q = start - matmul(new - old, earlier)
-        verdict = q * q > draws.threshold
+        verdict, new, q = _try(start, earlier, old, draws, inside, backward)
         return verdict, new, q, jnp.any((verdict != inside) & wanted[:, None]), rounds + 1
 
     first = (start * start > draws.threshold, old, start, wanted.any(), jnp.int32(0))
@@ -193,17 +203,21 @@ def sweep(
         return residual, lax.dynamic_update_index_in_dim(results, result, t, 0)
 
     def attempt(_: jax.Array, state: tuple) -> tuple:
-        """A fixed number of rounds, and on to the next tile only if they sufficed, so that nothing branches."""
+        """A fixed number of tries, and on to the next tile only if they sufficed, so that nothing branches."""
         residual, results, turn, rounds = state
         t = tile_at(jnp.minimum(turn, count - 1))
         x: Any = products.open(tiles.calls[t], tiles.table[t])
         start, _, old, own = problem = pose(residual, t, x)
-        first = jnp.where(rounds > 0, results[t, 0], _respond(start, own)), start, jnp.ones(len(old), bool)
-        new, q, changed = lax.fori_loop(0, _SUBSTITUTION_ROUNDS, lambda _, last: _round(*problem, last[0]), first)
-        done = (turn < count) & (~changed.any() | (rounds >= size))
+        q = jnp.where(rounds > 0, results[t, 1], start)
+
+        def again(_: jax.Array, last: tuple) -> tuple:
+            return last[1], *_try(*problem, last[1], backward)
+
+        guess, verdict, new, q = lax.fori_loop(0, _TRIES_PER_TURN, again, (*[q * q > own.threshold] * 2, old, q))
+        done = (turn < count) & (jnp.all(verdict == guess) | (rounds >= size))
         results = results.at[t].set(jnp.where(turn < count, jnp.stack([new, q]), results[t]))
         residual -= products.dot(x, jnp.where(done, new - old, 0)) * weights
-        return residual, results, turn + done, jnp.where(done, 0, rounds + _SUBSTITUTION_ROUNDS)
+        return residual, results, turn + done, jnp.where(done, 0, rounds + _TRIES_PER_TURN)
 
     start = products.arrange(residual), jnp.zeros((count, 2, len(effects), size), effects.dtype)
     if on_cpu():

@@ -1,6 +1,7 @@
 """LD pruning, haplotype blocks and the kernels they share."""
 
 from functools import partial
+from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ from hypothesis import strategies as st
 
 import gpkernels as gpk
 from gpkernels.analysis import blocks
-from gpkernels.analysis.pruning import Pruning, _linked_pairs, independent_snps
+from gpkernels.analysis.pruning import Pruning, _by_screening, independent_snps
 from gpkernels.data.filters import minor_allele_frequencies
 from gpkernels.kernels import decode, dprime, linkage
 from tests.support import lower_for_cuda
@@ -30,6 +31,7 @@ def test_joint_counts(samples):
 
 def test_kernels_lower_for_cuda():
     calls = np.zeros((40, 3), np.uint32)
+    lower_for_cuda(partial(linkage.scan_band, linkage.r2_exceeds), calls[:32], calls, 4, 0.8)
     lower_for_cuda(partial(linkage.scan_band, dprime.screen_pairs), calls[:32], calls, 4)
     lower_for_cuda(dprime.grade_pairs, np.zeros((5, 32), np.uint32))
 
@@ -59,7 +61,9 @@ def prune_by_the_book(geno, r2, pruning):
 def test_pruning_follows_the_sequential_rule(small, r2, window, step, threshold):
     pruning = Pruning.parse(window, step, threshold)
     expected = prune_by_the_book(small.genotypes, r2, pruning)
-    np.testing.assert_array_equal(independent_snps(small.genotypes, pruning), expected)
+    for most_missing in (0, 1):
+        with patch("gpkernels.analysis.pruning._MOST_MISSING_TO_SCREEN", most_missing):
+            np.testing.assert_array_equal(independent_snps(small.genotypes, pruning), expected)
 
 
 @given(st.integers(0, 10**6), st.sampled_from([0, 0.01, 0.2, 0.7]), st.sampled_from([0, 0.1, 0.5, 0.95, 1]))
@@ -72,13 +76,15 @@ def test_screening_never_changes_the_verdict_of_the_exact_r2(seed, missing, thre
     x[1::2] = 2 - x[1::2]
     exact = pd.DataFrame(x.T).corr().to_numpy() ** 2
     found = np.zeros((60, 60), bool)
-    found[_linked_pairs(gpk.Genotypes.from_matrix(x.T), np.arange(60), np.full(60, 60), threshold)] = True
+    for pairs in _by_screening(gpk.Genotypes.from_matrix(x.T), np.arange(60), 59 - np.arange(60), threshold, id):
+        found[*pairs] = True
     clear = ~(np.abs(exact - threshold) < 1e-9)
     np.testing.assert_array_equal(found[clear], np.triu(exact > threshold, 1)[clear])
 
 
-def test_pruning_by_the_route_of_an_accelerator(small, r2, as_gpu):
+def test_pruning_by_the_route_of_an_accelerator(small, r2, as_gpu, monkeypatch):
     as_gpu()
+    monkeypatch.setattr("gpkernels.analysis.pruning._MOST_MISSING_TO_SCREEN", 1)
     pruning = Pruning.parse(150, 5, 0.2)
     expected = prune_by_the_book(small.genotypes, r2, pruning)
     np.testing.assert_array_equal(independent_snps(small.genotypes, pruning), expected)

@@ -85,7 +85,7 @@ def test_sweep_equals_the_sequential_sampler(small, products):
 
 def test_sweep_without_branches_equals_the_sequential_sampler(small, as_gpu):
     as_gpu()
-    # Each SNP six times over is LD that substitution cannot settle in one turn.
+    # Each SNP six times over is LD that takes a tile several turns to settle.
     check_sweep(small.genotypes.subset(snps=np.repeat(np.arange(100), 6)), DECODED)
 
 
@@ -211,5 +211,5 @@ def test_sampler_lowers_for_cuda(as_gpu):
     state = bayesc.State(np.zeros((2, 1, 8), "f"), problem.y, np.zeros((2, 1)), ones, ones, ones / 2, ones)
     sums = bayesc.Sums(state.effects, np.zeros((2, 1, 8), "i"), np.zeros((2, 1), "i"), state.fixed)
     stride, place = bayesc.Stride(state, sums, np.zeros((2, 5, 6))), bayesc.Place(tiles, np.zeros((1, 8), "i"), 0, 1.0)
-    assert "dot_general" in lower_for_cuda(lambda *a: bayesc.iterate(PROGRAM, *a, 0), problem, stride, place)
+    assert "triangular_solve" in lower_for_cuda(lambda *a: bayesc.iterate(PROGRAM, *a, 0), problem, stride, place)
     assert "dot_general" in lower_for_cuda(partial(sweep.prepare_tiles, products=DECODED), *tiles[:3])

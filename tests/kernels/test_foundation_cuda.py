@@ -26,7 +26,7 @@ def genotype_kernels(packed):
         "xt_u": (partial(tiling.map_tiles, products.xt_u, 4), tiles, (calls, table), (ones(SAMPLES, 1),)),
         "add_x_v": (partial(tiling.sum_tiles, products.add_x_v, 4), tiles, total, (calls, table, ones(SNPS, 1)), ()),
         "decode_strip": (partial(products.decode_strip, 4, 16), calls, table, corner),
-        "add_block": (products.add_block, block, ones(16, 4), ones(16, 4), np.ones(SNPS), corner[:1]),
+        "add_block": (partial(products.add_block, 2), block, ones(16, 4), ones(16, 4), np.ones(SNPS), corner[:1]),
         "add_x_xt_u": (products.add_x_xt_u, np.zeros((2, 3, 16)), calls, table, ones(2, 16, 3)),
         "add_squares": (products.add_squares, total[0], calls, table),
         "add_x_xt_rows": (products.add_x_xt_rows, total, calls, table, index[:1]),
@@ -34,7 +34,7 @@ def genotype_kernels(packed):
     }
     if packed:
         strip = ones(16, 4, dtype=np.int8)
-        kernels["int8 add_block"] = (products.add_block, block, strip, strip, np.ones(SNPS), corner[:1])
+        kernels["int8 add_block"] = (partial(products.add_block, 2), block, strip, strip, np.ones(SNPS), corner[:1])
     return {f"{name}, {'calls' if packed else 'dosages'}": kernel for name, kernel in kernels.items()}
 
 
