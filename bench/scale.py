@@ -11,7 +11,8 @@ from .harness import GPK, Bench, correlated, installed, run_jobs, run_once, with
 
 
 def _fit(data: str, solver: str) -> str:
-    return f"JAX_ENABLE_COMPILATION_CACHE=false {GPK} fit --bfile {data} --pheno {data}.y --solver {solver} --out {solver} --quiet"
+    inputs = f"--bfile {data} --pheno {data}.y"
+    return f"JAX_ENABLE_COMPILATION_CACHE=false {GPK} fit {inputs} --solver {solver} --out {solver} --quiet"
 
 
 def _h2(solver: str) -> float:

@@ -16,7 +16,10 @@ from gpkernels.runtime import cores
 from .cluster import join
 from .flags import RunFlags
 
-CUDA_ADVICE = 'With an NVIDIA GPU, install the `cuda` extra from the project folder: pip install ".[cuda]"'
+CUDA_ADVICE = (
+    'With an NVIDIA GPU, install the `cuda` extra from the project folder: pip install ".[cuda]". '
+    "A driver older than 580 needs `cuda12` instead."
+)
 # In a smaller .bed file the GRM's products are not worth compiling, and in a larger one compiling hardly counts.
 _BYTES_WORTH_COMPILING_AHEAD = range(2**24, 2**28)
 _CACHE_WARNING = r"Error (reading|writing) persistent compilation cache entry for '([\w-]*)"

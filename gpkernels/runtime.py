@@ -8,7 +8,7 @@ import threading
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar, copy_context
 from importlib import import_module
 
@@ -79,8 +79,13 @@ def in_threads[T](function: Callable[..., T], jobs: Iterable[tuple], most: int =
 
 def import_meanwhile(module: str) -> None:
     """Start loading a slow library on another thread, for use after a computation that leaves a core idle."""
+
+    def load() -> None:
+        with suppress(ImportError):  # the import that needs it will say so
+            import_module(module)
+
     if module not in sys.modules:
-        threading.Thread(target=import_module, args=(module,)).start()
+        threading.Thread(target=load).start()
 
 
 def show_progress(display: ProgressDisplay | None) -> AbstractContextManager[None]:

@@ -9,6 +9,7 @@ import numpy as np
 from ..data.genotypes import Genotypes
 from ..data.stream import pad_rows
 from ..kernels import association as kernels
+from ..kernels import decode
 from ..kernels.algebra import Array, algebra, fetch, send, single
 from ..kernels.instructions import multiplies_bytes, on_cpu
 from ..kernels.operand import to_limbs
@@ -20,8 +21,8 @@ from .spectrum import Kernel
 
 _STRIPS = 8  # at most; a power of two, so that it divides a padded row
 _BYTES_WORTHWHILE = 2e11  # n^2 m, below which compiling the int8 scan takes longer than it saves
-_BYTES_ERROR = 3e-5  # the relative error of x'Px beyond which a SNP is tested again in float32
-_LIMB_ERROR = 2.0**-14 / 12**0.5 / 4  # of an entry of the triangle, whose largest is about a quarter of the diagonal
+_BYTES_ERROR = 3e-5  # the standard deviation of x'Px's relative error, beyond which a SNP is tested again in float32
+_TRIAL_SNPS, _MOST_AGAIN = 500, 0.3  # if a larger share of these would be, int8 saves nothing
 
 
 @algebra
@@ -43,17 +44,30 @@ def _in_bytes(strip: np.ndarray) -> kernels.ByteStrip:
     return jax.device_put(kernels.ByteStrip._make([np.hstack([low, high]), *map(np.float32, (unit, diagonal, sums))]))
 
 
-def _by_bytes(geno: Genotypes, table: np.ndarray, shared: tuple, strips: list[np.ndarray]) -> tuple[list, np.ndarray]:
-    """The sums of `triangular_sums`, and the SNPs for which these are too rough."""
+def _by_bytes(geno: Genotypes, table: np.ndarray, shared: tuple, strips: list[np.ndarray]) -> tuple | None:
+    """The sums of `triangular_sums` and the SNPs for which these are too rough, unless that would be many."""
+    byte_strips, n = list(map(_in_bytes, strips)), geno.n_samples
     exact = kernels.BYTE_SCALE * (table - table[:, 1:2])
     codes = np.round(exact).astype(np.int8)
-    arguments = (table, codes), (*shared, list(map(_in_bytes, strips))), geno.stream.tile_rows(2**21, at_least=512)
-    _, [explained], [total] = sums = by_column(geno, "Testing SNPs", kernels.byte_triangular_sums, *arguments)
-    # A missing call is rounded. Squared, that adds up; and it meets the other calls through P, with random signs.
-    n, spread = geno.n_samples, np.maximum(geno.variances, 1e-12)
-    rounding = geno.missing_rates * ((exact - codes)[:, 3] / kernels.BYTE_SCALE) ** 2 / spread
-    error = rounding + np.sqrt(rounding / n) + 2 * _LIMB_ERROR
-    return sums, np.flatnonzero((error * total > _BYTES_ERROR * (total - explained)) & (geno.variances > 0))
+    # Rounded values of missing calls meet the diagonal of TT', in their own squares and through the other calls.
+    units = np.concatenate([strip.unit for strip in byte_strips])
+    diagonal = sum(float(np.vdot(strip, strip)) for strip in strips) / np.count_nonzero(units)
+    fills = n * geno.missing_rates * ((exact - codes)[:, decode.MISSING] / kernels.BYTE_SCALE) ** 2
+    fill_errors = diagonal * (fills + 2 * np.sqrt(fills * geno.variances))
+    # Each rounded entry of T adds to one term of T'x, whose squares make the total.
+    limb_variances = 4 * np.mean(units[units > 0] ** 2.0) / 12 * n / 2 * geno.variances
+
+    def scan(snps: slice) -> tuple[list[np.ndarray], np.ndarray]:
+        part = geno.subset(snps=snps)
+        arguments = (table[snps], codes[snps]), (*shared, byte_strips), part.stream.tile_rows(2**21, at_least=512)
+        _, [explained], [total] = sums = by_column(part, "Testing SNPs", kernels.byte_triangular_sums, *arguments)
+        errors = np.sqrt(fill_errors[snps] ** 2 + limb_variances[snps] * total)
+        return sums, (errors > _BYTES_ERROR * (total - explained)) & (part.variances > 0)
+
+    if scan(slice(None, None, max(geno.n_snps // _TRIAL_SNPS, 1)))[1].mean() > _MOST_AGAIN:
+        return None
+    sums, rough = scan(slice(None))
+    return sums, np.flatnonzero(rough)
 
 
 def triangular_scores(
@@ -71,8 +85,9 @@ def triangular_scores(
         tile = part.stream.tile_rows(2**21 if on_cpu() else 2**19, at_least=512)
         return by_column(part, "Testing SNPs", kernels.triangular_sums, (table,), (*shared, strips), tile)
 
-    if on_cpu() and multiplies_bytes() and geno.hard_calls and geno.n_samples**2 * geno.n_snps >= _BYTES_WORTHWHILE:
-        sums, again = _by_bytes(geno, table, shared, strips)
+    quicker = on_cpu() and multiplies_bytes() and geno.n_samples**2 * geno.n_snps >= _BYTES_WORTHWHILE
+    if quicker and geno.hard_calls and (found := _by_bytes(geno, table, shared, strips)):
+        sums, again = found
         for whole, part in zip(sums, in_float32(geno.subset(snps=again), table[again]) if len(again) else ()):
             whole[:, again] = part
     else:

@@ -14,7 +14,7 @@ from ..errors import InputError
 from ..kernels import decode, products
 from ..kernels.algebra import Array, algebra
 from ..kernels.instructions import on_one_cpu
-from ..runtime import in_threads, log, require_memory
+from ..runtime import in_threads, log, progress, require_memory
 from . import plan
 from .sources import Encoded, SampleSubset, Source
 from .stream import Stream, pad_rows
@@ -175,9 +175,12 @@ class Genotypes:
             calls = self.stream.source.rows(self.stream.index[snps])
             return decode.packed_sums(np, calls if calls.shape[1] % 2 else calls.view(np.uint64))
 
-        step = max(2**22 // self.n_samples, 512)
-        parts = in_threads(count, [(slice(start, start + step),) for start in range(0, self.n_snps, step)])
-        return np.concatenate(list(parts), axis=1, dtype=float)
+        step, parts = max(2**22 // self.n_samples, 512), []
+        with progress("Counting alleles", self.n_snps) as advance:
+            for part in in_threads(count, [(slice(start, start + step),) for start in range(0, self.n_snps, step)]):
+                parts.append(part)
+                advance(len(part.called))
+        return np.concatenate(parts, axis=1, dtype=float)
 
     @cached_property
     def frequencies(self) -> np.ndarray:

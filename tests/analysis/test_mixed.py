@@ -13,6 +13,7 @@ from gpkernels.analysis.logistic import calibrate, fit_logistic
 from gpkernels.analysis.mixed import fit_mixed
 from gpkernels.analysis.spectrum import Kernel
 from gpkernels.analysis.study import prepare_study
+from gpkernels.kernels import eigen
 from tests.support import centred
 
 
@@ -117,8 +118,33 @@ def test_identical_lines(lines):
     assert_matches_dense(gpk.GBLUP().fit(geno, y), "trait", standardized(geno), y, np.ones((203, 1)))
 
 
+@pytest.fixture
+def in_float32(monkeypatch):
+    """Decompose even a small GRM as a large one would be. The list gets an entry each time."""
+    used, orthogonalised = [], eigen._orthogonalised
+    monkeypatch.setattr(eigen, "_SINGLE_FROM", 0)
+    monkeypatch.setattr(eigen, "_orthogonalised", lambda vectors: used.append(1) or orthogonalised(vectors))
+    return used
+
+
+def test_a_float32_decomposition_matches_the_dense_likelihood_unless_weights_forbid_it(small, study, in_float32):
+    for weights in (study.weights, np.where(np.arange(203) % 20, 1, 300)):
+        model = gpk.GBLUP().fit(small.genotypes, study.y, covariates=study.covariates, weights=weights)
+        assert_matches_dense(model, "trait", standardized(small.genotypes), study.y, study.x, weights)
+    assert len(in_float32) == 1
+
+
+def test_float32_eigenvectors_are_made_orthogonal():
+    vectors = eigen._orthogonalised(np.linalg.qr(np.random.default_rng(0).normal(size=(600, 600)))[0].astype("f"))
+    # One step squares float32's error of 2^-24 an entry, over 600 terms.
+    np.testing.assert_allclose(vectors.T @ vectors, np.eye(600), atol=600 * 2.0**-48, rtol=0)
+
+
+@pytest.mark.parametrize("single", [False, True])
 @pytest.mark.parametrize("h2", [0, 1])
-def test_boundaries_are_finite_and_flagged(lines, h2):
+def test_boundaries_are_finite_and_flagged(lines, h2, single, request):
+    if single:
+        request.getfixturevalue("in_float32")
     geno, genetic = lines
     # Opposite values within each identical pair leave nothing to genetics.
     noise = np.random.default_rng(0).standard_normal(100)
