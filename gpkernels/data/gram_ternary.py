@@ -124,7 +124,8 @@ class TernaryPlan:
 
         jobs: list[tuple] = [((_MEAN,), j) for j in range(rows.stop)]
         jobs[1:1] = [(own, j) for j in range(rows.stop) for own in batched(rows[max(j - rows.start, 0) :], together)]
-        with progress("Relationship matrix", len(self.snps)) as advance, ThreadPoolExecutor(cores()) as pool:
+        workers = cores() + 1  # one more fills the moments in which another waits for XLA to start or finish
+        with progress("Relationship matrix", len(self.snps)) as advance, ThreadPoolExecutor(workers) as pool:
             list(pool.map(call, ternary.idle_calls(self.product, side)))
             loading = pool.submit(self._load, 0, grid, rows.stop)
             for following in range(1, len(self.snps) + 1):
