@@ -15,6 +15,8 @@ from .cohort import Design, Task, group_by
 from .mixed_fit import MixedFit, loglik_constant, summarise_reml
 from .spectrum import Kernel, Spectrum, plan_decompositions, round_up
 
+_MOST_REFINABLE = 1e6  # the condition number of H, beyond which float32's errors would grow and not shrink
+
 
 @algebra
 def _rotate(xp: ModuleType, features: Array, x: Array, root: Array, held: Array, held_root: Array) -> tuple:
@@ -84,17 +86,32 @@ class ExactFit(MixedFit):
         return (scaled * own.root**2)[own.train]
 
 
+def _rotated(columns: _Columns, y: np.ndarray) -> reml.Rotated:
+    """`y` is weighted, and zero outside training."""
+    (cf, cc), yf = columns.rotated, product(y * columns.root, columns.spectrum.features)
+    dof = np.float64(columns.train.sum() - columns.x.shape[1])
+    return reml.Rotated(columns.spectrum.d, cf, yf, cc, pad_rows(y @ columns.x, columns.width), y @ y, dof)
+
+
+def _solved(columns: _Columns, y: np.ndarray, at: reml.Solution) -> tuple[np.ndarray, ...]:
+    """u, b, ve Py, and the covariance of b over ve."""
+    genetic, fixed, covariance = fetch(_results(columns.spectrum.features, at, columns=columns.x.shape[1]))
+    return genetic, fixed, (y - columns.x @ fixed - genetic * columns.root) * columns.root, covariance
+
+
 def _fit(columns: _Columns, task: Task) -> ExactFit:
-    spectrum, x, root = columns.spectrum, columns.x, columns.root
-    n, p = int(task.train.sum()), x.shape[1]
+    spectrum, p = columns.spectrum, columns.x.shape[1]
     mean = task.y[task.train].mean()
-    y = np.where(task.train, task.y - mean, 0) * root
-    (cf, cc), yf = columns.rotated, product(y * root, spectrum.features)
-    data = reml.Rotated(spectrum.d, cf, yf, cc, pad_rows(y @ x, columns.width), y @ y, np.float64(n - p))
-    result = reml.reml(data)
+    y = np.where(task.train, task.y - mean, 0) * columns.root
+    result = reml.reml(data := _rotated(columns, y))
     best = result.best
-    genetic, fixed, covariance = fetch(_results(spectrum.features, best, columns=p))
-    py = (y - x @ fixed - genetic * root) * root
+    genetic, fixed, py, covariance = _solved(columns, y, best)
+    if spectrum.unrounded is not None and best.ratio * spectrum.d[-1] < _MOST_REFINABLE:
+        # A step of iterative refinement, after which u is ratio K py for K itself, as the SNP effects need.
+        exact = best.ratio * fetch(product(spectrum.unrounded, py))
+        missed = (genetic - exact) * columns.root
+        changes = _solved(columns, missed, reml.solve_at(_rotated(columns, missed), best.ratio))
+        genetic, fixed, py = (value + change for value, change in zip((exact, fixed, py), changes))
     fixed = fixed + mean * (np.arange(p) == 0)
 
     statistics = {**summarise_reml(task, result, columns.constant, spectrum.diagonal), "solver": "exact"}

@@ -40,6 +40,7 @@ class Spectrum:
     d: Array
     features: Array  # (cohort samples, rank)
     diagonal: np.ndarray  # of K, for every sample of the cohort
+    unrounded: Array = None  # K itself, if the features give it only to float32's precision
 
 
 @dataclass
@@ -116,8 +117,10 @@ class Kernel:
         in_order = size == len(base) == len(members)
         with progress("Eigendecomposition", None):
             padded = pad_rows(base, size), pad_rows(root[base], size)
-            d, features = decompose_samples(matrix, *padded, others, None if in_order else order)
-        return Spectrum(root, d, features, fetch(diagonal(matrix)))
+            d, features, rounded = decompose_samples(matrix, *padded, others, None if in_order else order)
+        # A ready GRM's negative eigenvalues are meant to be lost, so nothing may be corrected towards it.
+        refinable = bool(rounded) and isinstance(self.cohort.data, Genotypes)
+        return Spectrum(root, d, features, fetch(diagonal(matrix)), matrix if refinable else None)
 
 
 def plan_decompositions(kernel: Kernel, tasks: list[Task]) -> list[list[int]]:

@@ -42,19 +42,20 @@ def decompose_samples(xp: ModuleType, kernel: Array, base: Array, root: Array, o
     """d and F with K = FF' between the `base` samples and any. Weighted by `root`, F's base rows are orthogonal.
 
     A root of zero marks padding. `order` puts the rows of `base` and then `others` in the cohort's, if they are not.
+    Also says whether the decomposition was in float32.
     """
     part = _weighted_part(xp, kernel, base, root)
     part = part.astype(np.float32) if _single_suffices(part) else part
     d, vectors = eigh(part)
     del part
-    if vectors.dtype == np.float32:
+    if rounded := vectors.dtype == np.float32:
         d, vectors = d.astype(float), _orthogonalised(vectors)
     # Rounding, or a GRM with pairwise divisors, can leave d negative.
     d = xp.maximum(d, 1e-12 * d[-1] + 1e-30)
     vectors *= xp.sqrt(d)
     outside = (kernel[xp.ix_(others, base)] * root) @ vectors / d
     vectors /= xp.where(root > 0, root, 1)[:, None]
-    return d, vectors if order is None else xp.vstack([vectors, outside])[order]
+    return d, vectors if order is None else xp.vstack([vectors, outside])[order], rounded
 
 
 @algebra

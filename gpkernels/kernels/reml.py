@@ -53,7 +53,7 @@ class Reml(NamedTuple):
 
 
 @algebra
-def _solve_at(xp: ModuleType, data: Rotated, ratio: float) -> Solution:
+def solve_at(xp: ModuleType, data: Rotated, ratio: float) -> Solution:
     s = 1 / (1 + ratio * data.d)
     weighted = data.cf * xp.sqrt(ratio * s)
     whitening = inverse_factor(data.cc - weighted @ weighted.T)
@@ -83,18 +83,18 @@ def reml(data: Rotated) -> Reml:
 
     The host steers, and sees only scalars. Data that it holds itself, such as a quadrature, stay there.
     """
-    solve_at, derivatives = _solve_at, _derivatives
+    solve, derivatives = solve_at, _derivatives
     if isinstance(data.cf, np.ndarray):
-        solve_at, derivatives = on_host(solve_at), on_host(derivatives)
+        solve, derivatives = on_host(solve), on_host(derivatives)
     # Roughly the mean diagonal of K, which weights or a ready GRM can put far from 1.
     scale = mean if (mean := np.sum(data.copies * fetch(data.d)) / data.dof) > 1e-20 else 1.0
-    coarse = np.array(fetch([solve_at(data, ratio).loglik for ratio in _GRID / scale]))
+    coarse = np.array(fetch([solve(data, ratio).loglik for ratio in _GRID / scale]))
     peak, grid = int(np.argmax(np.nan_to_num(coarse, nan=-np.inf))), _GRID / (1 + _GRID)
     h2, low, high = grid[peak], grid[max(peak - 1, 0)], grid[min(peak + 1, len(grid) - 1)]
     last_h2 = last_slope = -1.0
     steps = 0
     while abs(h2 - last_h2) > _TOLERANCE and steps < _MAX_STEPS:
-        at = solve_at(data, ratio := h2 / (1 - h2) / scale)
+        at = solve(data, ratio := h2 / (1 - h2) / scale)
         slope, first, kk, ve = fetch(derivatives(data, at))
         stretch = 1 / (scale * (1 - h2) ** 2)  # d ratio / d h2
         slope *= stretch

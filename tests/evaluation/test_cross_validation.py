@@ -79,7 +79,7 @@ def test_nothing_compiles_per_fold(small, caplog, as_gpu):
     with jax.log_compiles():
         gpk.cross_validate(small.genotypes, small.phenotypes, folds=7, repeats=2)
     compiled = [record.getMessage().split()[1] for record in caplog.records if record.msg.startswith("Compiling")]
-    assert compiled.count("jit(_solve_at)") == 1 and len(compiled) == len(set(compiled))
+    assert compiled.count("jit(solve_at)") == 1 and len(compiled) == len(set(compiled))
 
 
 def test_intervals_cover_zero_on_noise_and_constant_folds_count(small):
