@@ -106,7 +106,7 @@ def _fit(columns: _Columns, task: Task) -> ExactFit:
     result = reml.reml(data := _rotated(columns, y))
     best = result.best
     genetic, fixed, py, covariance = _solved(columns, y, best)
-    if spectrum.unrounded is not None and best.ratio * spectrum.d[-1] < _MOST_REFINABLE:
+    if spectrum.unrounded is not None and 0 < best.ratio * spectrum.d[-1] < _MOST_REFINABLE:
         # A step of iterative refinement, after which u is ratio K py for K itself, as the SNP effects need.
         exact = best.ratio * fetch(product(spectrum.unrounded, py))
         missed = (genetic - exact) * columns.root
