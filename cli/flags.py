@@ -86,9 +86,7 @@ class RunFlags:
     seed: Annotated[int, _run("Seed of everything random.", "N", min=0)] = 1
     device: Annotated[Literal["auto", "cpu", "gpu"], _run("Where to compute.")] = "auto"
     threads: Annotated[int | None, _run("CPU threads; by default all that the job was given.", "N", min=1)] = None
-    memory: Annotated[int | None, _run("Memory for the whole process; by default 80% of its limit.", "MB", min=1)] = (
-        None
-    )
+    memory: Annotated[int | None, _run("For the whole process; by default 80% of its limit.", "MB", min=1)] = None
     quiet: Annotated[bool, switch("--quiet", "Print only warnings and errors.", "Run")] = False
     distributed: Annotated[bool, switch("--distributed", "Join the other processes of a job.", "Clusters")] = False
     coordinator: Annotated[str | None, _cluster("Process 0; by default from SLURM or Open MPI.", "HOST:PORT")] = None
