@@ -3,8 +3,8 @@ from typing import Annotated
 import gpkernels as gpk
 
 from .command import command
-from .flags import GenotypeFlags, flag
-from .inputs import load_genotypes
+from .flags import flag
+from .genotypes import GenotypeFlags, load_genotypes
 from .run import Run
 
 

@@ -9,10 +9,11 @@ import gpkernels as gpk
 from gpkernels.errors import InputError
 
 from .command import command
-from .flags import GenotypeFlags, MinOverlap, TableFlags, flag, listed, switch
-from .inputs import find_column, load_genotypes, load_study, open_by_name
+from .flags import MinOverlap, TableFlags, flag, listed, switch
+from .genotypes import GenotypeFlags, load_genotypes, open_by_name
 from .methods import Groups, ModelFlags, SelectionFlags, build_methods, load_groups, resumable
 from .run import Run
+from .tables import find_column, load_study
 
 _TABLES = {
     ".cv.tsv": "metrics",

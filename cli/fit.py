@@ -5,10 +5,11 @@ from gpkernels.errors import InputError
 from gpkernels.runtime import import_meanwhile
 
 from .command import command
-from .flags import GenotypeFlags, TableFlags, flag, names
-from .inputs import filters_of, load_genotypes, load_study
+from .flags import TableFlags, flag, names
+from .genotypes import GenotypeFlags, filters_of, load_genotypes
 from .methods import Groups, ModelFlags, SelectionFlags, build_methods, load_groups, resumable
 from .run import Run
+from .tables import load_study
 
 
 def _load_grm(run: Run, prefix: str, flags: GenotypeFlags) -> "gpk.Grm":

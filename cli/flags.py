@@ -28,35 +28,11 @@ def listed(items: Iterable[str]) -> str:
     return ",".join('"' + item.replace('"', '""') + '"' for item in items)
 
 
-_genotypes, _filters = partial(flag, panel="Genotypes"), partial(flag, panel="Filters")
 _tables, _run = partial(flag, panel="Phenotypes and covariates"), partial(flag, panel="Run")
 _cluster = partial(flag, panel="Clusters")
 
 Kind = Annotated[Literal["standardized", "vanraden", "ibs"], flag("Kind of relationship matrix.")]
 MinOverlap = Annotated[float, flag("Least share of the score's variance that the SNPs found must carry.", "SHARE")]
-
-
-@dataclass
-class GenotypeFlags:
-    bfile: Annotated[str | None, _genotypes("PLINK 1 fileset: .bed, .bim and .fam.", "PREFIX")] = None
-    pfile: Annotated[str | None, _genotypes("PLINK 2 fileset: .pgen, .pvar and .psam.", "PREFIX")] = None
-    vcf: Annotated[str | None, _genotypes("VCF, gzipped VCF or BCF.", "FILE")] = None
-    marker_table: Annotated[str | None, _genotypes("A row per sample: its ID, then a value per marker.", "FILE")] = None
-    marker_coding: Annotated[
-        Literal["auto", "0/1/2", "-1/0/1", "0/1"], _genotypes("Of the marker table. `0/1` is for inbred lines.")
-    ] = "auto"
-    hard_calls: Annotated[
-        bool, switch("--hard-calls", "Use the calls of a VCF or .pgen, and not its dosages.", "Genotypes")
-    ] = False
-    keep: Annotated[str | None, _filters("Use only the samples listed.", "FILE")] = None
-    remove: Annotated[str | None, _filters("Leave out the samples listed.", "FILE")] = None
-    extract: Annotated[str | None, _filters("Use only the variants listed.", "FILE")] = None
-    exclude: Annotated[str | None, _filters("Leave out the variants listed.", "FILE")] = None
-    chr: Annotated[str | None, _filters("Use only these chromosomes.", "1-5,X")] = None
-    not_chr: Annotated[str | None, _filters("Leave out these chromosomes.", "X,Y")] = None
-    maf: Annotated[float | None, _filters("Least minor allele frequency.", "FREQ")] = None
-    geno: Annotated[float | None, _filters("Largest share of missing calls at a SNP.", "SHARE")] = None
-    mind: Annotated[float | None, _filters("Largest share of missing calls in a sample.", "SHARE")] = None
 
 
 @dataclass

@@ -1,8 +1,8 @@
 from typing import Annotated, Literal
 
 from .command import command
-from .flags import GenotypeFlags, Kind, flag
-from .inputs import load_genotypes
+from .flags import Kind, flag
+from .genotypes import GenotypeFlags, load_genotypes
 from .run import Run
 
 

@@ -1,9 +1,10 @@
 from typing import Annotated, Any, Literal
 
 from .command import command
-from .flags import GenotypeFlags, TableFlags, flag, switch
-from .inputs import load_genotypes, load_study
+from .flags import TableFlags, flag, switch
+from .genotypes import GenotypeFlags, load_genotypes
 from .run import Run
+from .tables import load_study
 
 
 def _describe(trait: str, summary: dict[str, Any]) -> str:

@@ -14,8 +14,8 @@ from gpkernels.runtime import log
 from gpkernels.selection.registry import SELECTORS
 
 from .flags import Kind, TableFlags, flag, names, switch
-from .inputs import find_column, table_with
 from .run import Run
+from .tables import find_column, table_with
 
 _models, _bayes = partial(flag, panel="Models"), partial(flag, panel="Bayes C")
 _selection, _other = partial(flag, panel="Selection"), partial(flag, panel="Other methods")

@@ -7,8 +7,8 @@ import gpkernels as gpk
 from gpkernels.errors import InputError
 
 from .command import command
-from .flags import GenotypeFlags, MinOverlap, flag, switch
-from .inputs import load_genotypes
+from .flags import MinOverlap, flag, switch
+from .genotypes import GenotypeFlags, load_genotypes
 from .run import Run
 
 

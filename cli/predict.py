@@ -6,8 +6,8 @@ import gpkernels as gpk
 from gpkernels.errors import InputError
 
 from .command import command
-from .flags import CovariateFlags, GenotypeFlags, MinOverlap
-from .inputs import load_genotypes
+from .flags import CovariateFlags, MinOverlap
+from .genotypes import GenotypeFlags, load_genotypes
 from .run import Run
 
 _SCORING_SUFFIXES = (".txt", ".tsv", ".gz")

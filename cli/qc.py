@@ -4,8 +4,8 @@ import gpkernels as gpk
 from gpkernels.errors import InputError
 
 from .command import command
-from .flags import GenotypeFlags, flag, switch
-from .inputs import filters_of, open_genotypes
+from .flags import flag, switch
+from .genotypes import GenotypeFlags, filters_of, open_genotypes
 from .run import Run
 
 _FILESET = (".bed", ".bim", ".fam")

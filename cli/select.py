@@ -1,10 +1,11 @@
 import gpkernels as gpk
 
 from .command import command
-from .flags import GenotypeFlags, TableFlags
-from .inputs import load_genotypes, load_study
+from .flags import TableFlags
+from .genotypes import GenotypeFlags, load_genotypes
 from .methods import Groups, SelectionFlags, build_selection, load_groups
 from .run import Run
+from .tables import load_study
 
 
 @command

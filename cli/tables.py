@@ -1,67 +1,13 @@
-"""From flags to the library's objects."""
+"""From flags to a study's phenotypes, covariates and weights."""
 
-from dataclasses import fields
 from typing import Any
 
 import gpkernels as gpk
 from gpkernels.errors import InputError, some
 from gpkernels.runtime import log
 
-from .flags import GenotypeFlags, TableFlags, names
+from .flags import TableFlags, names
 from .run import Run
-
-_FORMATS = ("bfile", "pfile", "vcf", "marker_table")
-_ID_LISTS = ("keep", "remove", "extract", "exclude")
-
-
-def _open(run: Run, kind: str, name: str, flags: GenotypeFlags) -> "gpk.Genotypes":
-    from gpkernels.data.formats import input_files
-
-    run.reads(*input_files(kind, name))
-    if kind == "bfile":
-        genotypes = gpk.read_plink(name)
-    elif kind == "pfile":
-        genotypes = gpk.read_pgen(name, hard_calls=flags.hard_calls)
-    elif kind == "vcf":
-        genotypes = gpk.read_vcf(name, hard_calls=flags.hard_calls)
-    else:
-        genotypes = gpk.read_marker_table(name, coding=flags.marker_coding)
-        if flags.hard_calls and not genotypes.hard_calls:
-            raise InputError(f"--hard-calls: {name} has fractions, which are never rounded. Round them or write NA.")
-    dosages = "" if genotypes.hard_calls else ", as dosages"
-    log.info(f"{name}: {genotypes.n_samples:,} samples, {genotypes.n_snps:,} SNPs{dosages}")
-    return genotypes
-
-
-def open_genotypes(run: Run, flags: GenotypeFlags) -> "gpk.Genotypes":
-    given = [(kind, name) for kind in _FORMATS if (name := getattr(flags, kind)) is not None]
-    if len(given) != 1:
-        raise InputError(
-            f"Give the genotypes with {'only ' if given else ''}one of "
-            "--bfile PREFIX, --pfile PREFIX, --vcf FILE and --marker-table FILE."
-        )
-    return _open(run, *given[0], flags)
-
-
-def open_by_name(run: Run, name: str, flags: GenotypeFlags) -> "gpk.Genotypes":
-    """Genotypes given by a path alone, read with the same settings as the main ones."""
-    from gpkernels.data.formats import detect_format
-
-    return _open(run, detect_format(name, prefer="pfile" if flags.pfile else "bfile"), name, flags)
-
-
-def filters_of(run: Run, flags: GenotypeFlags) -> dict[str, Any]:
-    from gpkernels.data.filters import Filters
-
-    filters = {f.name: getattr(flags, f.name) for f in fields(flags) if f.name in Filters.__annotations__}
-    run.reads(*filter(None, (filters[name] for name in _ID_LISTS)))
-    return {name: value for name, value in filters.items() if value is not None}
-
-
-def load_genotypes(run: Run, flags: GenotypeFlags) -> "gpk.Genotypes":
-    genotypes = gpk.filter_genotypes(open_genotypes(run, flags), **filters_of(run, flags))
-    run.record["counts"].update(samples=genotypes.n_samples, snps=genotypes.n_snps)
-    return genotypes
 
 
 def find_column(column: str, flags: TableFlags, genotypes: Any) -> str | None:

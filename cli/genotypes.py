@@ -1,0 +1,89 @@
+"""The flags that name and filter genotypes, and opening them."""
+
+from dataclasses import dataclass, fields
+from functools import partial
+from typing import Annotated, Any, Literal
+
+import gpkernels as gpk
+from gpkernels.errors import InputError
+from gpkernels.runtime import log
+
+from .flags import flag, switch
+from .run import Run
+
+_FORMATS = ("bfile", "pfile", "vcf", "marker_table")
+_ID_LISTS = ("keep", "remove", "extract", "exclude")
+_genotypes, _filters = partial(flag, panel="Genotypes"), partial(flag, panel="Filters")
+
+
+@dataclass
+class GenotypeFlags:
+    bfile: Annotated[str | None, _genotypes("PLINK 1 fileset: .bed, .bim and .fam.", "PREFIX")] = None
+    pfile: Annotated[str | None, _genotypes("PLINK 2 fileset: .pgen, .pvar and .psam.", "PREFIX")] = None
+    vcf: Annotated[str | None, _genotypes("VCF, gzipped VCF or BCF.", "FILE")] = None
+    marker_table: Annotated[str | None, _genotypes("A row per sample: its ID, then a value per marker.", "FILE")] = None
+    marker_coding: Annotated[
+        Literal["auto", "0/1/2", "-1/0/1", "0/1"], _genotypes("Of the marker table. `0/1` is for inbred lines.")
+    ] = "auto"
+    hard_calls: Annotated[
+        bool, switch("--hard-calls", "Use the calls of a VCF or .pgen, and not its dosages.", "Genotypes")
+    ] = False
+    keep: Annotated[str | None, _filters("Use only the samples listed.", "FILE")] = None
+    remove: Annotated[str | None, _filters("Leave out the samples listed.", "FILE")] = None
+    extract: Annotated[str | None, _filters("Use only the variants listed.", "FILE")] = None
+    exclude: Annotated[str | None, _filters("Leave out the variants listed.", "FILE")] = None
+    chr: Annotated[str | None, _filters("Use only these chromosomes.", "1-5,X")] = None
+    not_chr: Annotated[str | None, _filters("Leave out these chromosomes.", "X,Y")] = None
+    maf: Annotated[float | None, _filters("Least minor allele frequency.", "FREQ")] = None
+    geno: Annotated[float | None, _filters("Largest share of missing calls at a SNP.", "SHARE")] = None
+    mind: Annotated[float | None, _filters("Largest share of missing calls in a sample.", "SHARE")] = None
+
+
+def _open(run: Run, kind: str, name: str, flags: GenotypeFlags) -> "gpk.Genotypes":
+    from gpkernels.data.formats import input_files
+
+    run.reads(*input_files(kind, name))
+    if kind == "bfile":
+        genotypes = gpk.read_plink(name)
+    elif kind == "pfile":
+        genotypes = gpk.read_pgen(name, hard_calls=flags.hard_calls)
+    elif kind == "vcf":
+        genotypes = gpk.read_vcf(name, hard_calls=flags.hard_calls)
+    else:
+        genotypes = gpk.read_marker_table(name, coding=flags.marker_coding)
+        if flags.hard_calls and not genotypes.hard_calls:
+            raise InputError(f"--hard-calls: {name} has fractions, which are never rounded. Round them or write NA.")
+    dosages = "" if genotypes.hard_calls else ", as dosages"
+    log.info(f"{name}: {genotypes.n_samples:,} samples, {genotypes.n_snps:,} SNPs{dosages}")
+    return genotypes
+
+
+def open_genotypes(run: Run, flags: GenotypeFlags) -> "gpk.Genotypes":
+    given = [(kind, name) for kind in _FORMATS if (name := getattr(flags, kind)) is not None]
+    if len(given) != 1:
+        raise InputError(
+            f"Give the genotypes with {'only ' if given else ''}one of "
+            "--bfile PREFIX, --pfile PREFIX, --vcf FILE and --marker-table FILE."
+        )
+    return _open(run, *given[0], flags)
+
+
+def open_by_name(run: Run, name: str, flags: GenotypeFlags) -> "gpk.Genotypes":
+    """Genotypes given by a path alone, read with the same settings as the main ones."""
+    from gpkernels.data.formats import detect_format
+
+    return _open(run, detect_format(name, prefer="pfile" if flags.pfile else "bfile"), name, flags)
+
+
+def filters_of(run: Run, flags: GenotypeFlags) -> dict[str, Any]:
+    from gpkernels.data.filters import Filters
+
+    filters = {f.name: getattr(flags, f.name) for f in fields(flags) if f.name in Filters.__annotations__}
+    run.reads(*filter(None, (filters[name] for name in _ID_LISTS)))
+    return {name: value for name, value in filters.items() if value is not None}
+
+
+def load_genotypes(run: Run, flags: GenotypeFlags) -> "gpk.Genotypes":
+    genotypes = gpk.filter_genotypes(open_genotypes(run, flags), **filters_of(run, flags))
+    run.record["counts"].update(samples=genotypes.n_samples, snps=genotypes.n_snps)
+    return genotypes
