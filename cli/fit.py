@@ -130,7 +130,7 @@ def fit(
 
     run.write_table(".pred.tsv", model.fitted)
     if model.predictors:
-        model.save(run.path(".model"))
+        model.save(run.path(".model"), with_genotypes=True)
         with open(run.path(".effects.tsv"), "wb") as file:
             for position, trait in enumerate(model.summary):
                 write_rows(file, model.trait_effects(trait), header=position == 0)

@@ -53,6 +53,10 @@ class Predictor(ABC):
     def uses_pcs(self) -> bool:
         return False
 
+    @property
+    def holds_genotypes(self) -> bool:
+        return False
+
     def standalone(self, cohort: Cohort) -> Predictor:
         """The form to save, which leans on the training cohort as little as it can."""
         return self

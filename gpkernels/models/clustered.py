@@ -60,6 +60,10 @@ class ClusteredPredictor(Predictor):
     def uses_pcs(self) -> bool:
         return any(predictor.uses_pcs for predictor in self.predictors)
 
+    @property
+    def holds_genotypes(self) -> bool:
+        return any(predictor.holds_genotypes for predictor in self.predictors)
+
     def standalone(self, cohort: Cohort) -> ClusteredPredictor:
         return replace(self, predictors=[predictor.standalone(cohort) for predictor in self.predictors])
 

@@ -178,8 +178,19 @@ class FittedModel:
             )
         return Genotypes.from_matrix(genotypes, variants=self.variants)
 
-    def save(self, path: PathLike) -> None:
+    @property
+    def holds_genotypes(self) -> bool:
+        """Whether its file would disclose training samples' genotypes, as a kernel SVM's does."""
+        return any(predictor.holds_genotypes for predictor in self.predictors.values())
+
+    def save(self, path: PathLike, *, with_genotypes: bool = False) -> None:
+        """Write a .model file. One that `holds_genotypes` is written only if `with_genotypes` allows it."""
         self.require_predictors()
+        if self.holds_genotypes and not with_genotypes:
+            raise InputError(
+                f"{path} would hold the genotypes of training samples, which model {self.model} needs to predict, "
+                "so sharing it would disclose them. To write it all the same, give with_genotypes=True."
+            )
         write_archive(path, "model", {name: getattr(self, name) for name in _SAVED})
 
 

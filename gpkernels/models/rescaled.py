@@ -37,6 +37,10 @@ class Rescaled(Predictor):
     def uses_pcs(self) -> bool:
         return self.inner.uses_pcs
 
+    @property
+    def holds_genotypes(self) -> bool:
+        return self.inner.holds_genotypes
+
     def standalone(self, cohort: Cohort) -> Predictor:
         return replace(self, inner=self.inner.standalone(cohort))
 

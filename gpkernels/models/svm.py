@@ -40,6 +40,10 @@ class KernelMachine(Predictor):
     def uses_pcs(self) -> bool:
         return self.additive.uses_pcs
 
+    @property
+    def holds_genotypes(self) -> bool:
+        return True
+
     def predict(self, cohort: Cohort) -> Prediction:
         geno, table = cohort.view(self.snps)
         scaled = (table * self.scales[:, None]).astype(np.float32)

@@ -246,7 +246,7 @@ def test_saved_models_predict_as_they_fitted(small, model, binary, pcs, tmp_path
     geno = small.genotypes.subset(snps=slice(30)) if model.name == "linear" else small.genotypes
     y, age = hide(traits(small)[binary]), traits(small)[2]
     fit = model.fit(geno, y, covariates=age, pcs=pcs)
-    fit.save(tmp_path / "m.model")
+    fit.save(tmp_path / "m.model", with_genotypes=True)
     predicted = fit.predict(geno, age)
     assert predicted.equals(gpk.load_model(tmp_path / "m.model").predict(geno, age))
     assert fit.fitted.equals(model.fit(geno, y, covariates=age, pcs=pcs).fitted)

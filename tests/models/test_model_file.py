@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -7,7 +8,9 @@ import pytest
 
 import gpkernels as gpk
 from gpkernels.data import archive
+from gpkernels.models.clustered import ClusteredPredictor
 from gpkernels.models.registry import STORED
+from gpkernels.models.rescaled import rescale
 from tests.support import read_tsv
 
 # Fitted to a simulated cohort and saved in format 1. Users keep such files, so never write those again.
@@ -71,3 +74,16 @@ def test_other_kinds_and_later_formats_are_named(tmp_path, monkeypatch):
         archive.write_archive(tmp_path / "later", "model", {})
     with pytest.raises(gpk.InputError, match="Upgrade"):
         gpk.load_model(tmp_path / "later")
+
+
+def test_training_genotypes_are_written_only_when_asked_for(tmp_path):
+    kernel, path = gpk.load_model(FORMAT_1.with_stem("kernel-machine")), tmp_path / "m.model"
+    ((trait, machine),) = kernel.predictors.items()
+    rescaled = rescale(machine, 0.5, None)
+    clustered = ClusteredPredictor(None, machine.encoding, [rescaled], np.zeros(1), np.empty((1, 0)), None)
+    for predictor in (machine, rescaled, clustered):
+        with pytest.raises(gpk.InputError, match="with_genotypes=True"):
+            replace(kernel, predictors={trait: predictor}).save(path)
+    assert not path.exists() and not gpk.load_model(FORMAT_1).holds_genotypes
+    kernel.save(path, with_genotypes=True)
+    assert predictions(gpk.load_model(path)).equals(predictions(kernel))
