@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, require_choice
+from ..runtime import in_threads
 from .association import Association, Status
 from .cohort import Cohort, Task
 from .p_values import least_statistic
@@ -78,8 +79,9 @@ class Scans:
         for task in self.study.tasks:
             by_model.setdefault(self._model_for(task), []).append(task)
         for model, tasks in by_model.items():
-            for tests in _scan(model, self.study.cohort, tasks, self.loco):
-                self.summary[tests.task.trait] = {"model": model, "loco": self.loco, **self._summarise(tests)}
+            scanned = zip(_scan(model, self.study.cohort, tasks, self.loco))
+            for tests, summary in in_threads(lambda tests: (tests, self._summarise(tests)), scanned):
+                self.summary[tests.task.trait] = {"model": model, "loco": self.loco, **summary}
                 yield tests
 
     def _summarise(self, tests: Association) -> dict[str, Any]:

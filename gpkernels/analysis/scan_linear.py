@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from ..kernels import association as kernels
+from ..runtime import in_threads
 from .association import Association, Information, batches, count_calls, score_sums
 from .cohort import Cohort, Task, group_by
 from .grm import snp_weights
@@ -60,14 +61,17 @@ def _least_squares(cohort: Cohort, fits: list[Regression]) -> Iterator[tuple[Ass
     else:
         scores, shared = score_sums(geno, kernels.weighted_sums, (table,), *columns, (geno.pad_samples(weights),))
     informations: dict[int, Information] = {i: one for same, one in zip(sets, shared) for i in same}
-    for i, (fit, score) in enumerate(zip(fits, scores)):
-        information, status = informations[i]
+
+    def test(i: int) -> tuple[Association, np.ndarray, np.ndarray]:
+        fit, score, (information, status) = fits[i], scores[i], informations[i]
         beta = score / information
         explained = beta * score
         variance = np.maximum(1 - explained, LEAST_UNEXPLAINED) / (fit.dof - 1)
         se = np.sqrt(variance / information) * fit.length
         tests = Association(fit.task, counts[i], beta * fit.length, se, explained / variance, status, fit.dof - 1)
-        yield tests, score, information
+        return tests, score, information
+
+    return in_threads(test, zip(range(len(fits))))
 
 
 def scan_linear(cohort: Cohort, tasks: Sequence[Task]) -> Iterator[Association]:

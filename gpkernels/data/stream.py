@@ -12,12 +12,13 @@ from ..kernels import decode, mesh
 from ..kernels.algebra import fetch
 from ..kernels.instructions import on_cpu, on_one_cpu
 from ..kernels.tiling import Kernel, map_tiles, sum_tiles
-from ..runtime import progress
+from ..runtime import in_threads, progress
 from . import plan
 from .sources import Source
 
 # To a CPU, sending is a copy from the system's cache. Only iterative solvers come back often enough to keep one.
 _PASSES_BEFORE_A_CPU_KEEPS = 3
+_BYTES_PER_READ = 2**24
 
 
 def pad_rows(array: np.ndarray, rows: int) -> np.ndarray:
@@ -95,8 +96,23 @@ class Stream:
     def read(self, snps: slice | np.ndarray, rows: int | None = None) -> np.ndarray:
         """Calls on the host as kernels take them, padded with missing samples, and with missing SNPs up to `rows`."""
         index = self.index[snps]
-        calls = self.source.rows(index) if len(index) else decode.missing_calls(0, self.samples, self.source.packed)
-        return decode.widened(calls, len(index) if rows is None else rows, self.width)
+        blank = decode.missing_calls(1, self.width, self.source.packed)
+        shape = len(index) if rows is None else rows, blank.shape[1]
+        step = max(_BYTES_PER_READ // blank.nbytes, 1)
+        if (len(index), decode.padded(self.samples)) == (shape[0], self.width) and 0 < len(index) <= step:
+            return self.source.rows(index)
+        result = np.empty(shape, blank.dtype)
+        result[len(index) :] = blank
+
+        def fill(start: int) -> None:
+            calls = self.source.rows(index[start : start + step])
+            part = result[start : start + len(calls)]
+            part[:, : calls.shape[1]], part[:, calls.shape[1] :] = calls, blank[0, 0]
+
+        starts = range(0, len(index), step)
+        # One core copies more slowly than an accelerator computes. A CPU's other cores are busy computing.
+        list(map(fill, starts) if on_cpu() else in_threads(fill, zip(starts)))
+        return result
 
     def _kept_chunks(self, rows: int) -> dict[int, jax.Array] | None:
         """Chunks stay on the devices for the next pass if all of them fit beside those of other streams."""

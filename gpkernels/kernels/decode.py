@@ -171,17 +171,6 @@ def take_snps(result: jax.Array, calls: jax.Array, index: jax.Array) -> jax.Arra
     return jnp.where(((index >= 0) & (index < len(calls)))[:, None], calls[index.clip(0, len(calls) - 1)], result)
 
 
-def widened(calls: np.ndarray, snps: int, samples: int) -> np.ndarray:
-    """`calls` among missing ones, up to this size."""
-    width = missing_calls(0, samples, is_packed(calls)).shape[1]
-    if calls.shape == (snps, width):
-        return calls
-    result, filler = np.empty((snps, width), calls.dtype), LOW_BITS if is_packed(calls) else np.nan
-    result[: len(calls), : calls.shape[1]] = calls
-    result[: len(calls), calls.shape[1] :] = result[len(calls) :] = filler
-    return result
-
-
 def with_missing_padding(calls: np.ndarray, samples: int) -> np.ndarray:
     """Mend words filled from a .bed file, whose own padding would read as homozygous."""
     used = np.uint32((1 << 2 * (samples % SAMPLES_PER_WORD or SAMPLES_PER_WORD)) - 1)
