@@ -29,7 +29,8 @@ from .tiling import apart
 _FEW_SNPS, _WEAK_COUPLING, _MANY_CHAINS = 6, 0.4, 3
 _SUBSTITUTION_ROUNDS = 14
 _TRIES_PER_TURN = 3  # on an accelerator; weak LD needs two or three for a tile, and strong LD ten or more
-_LOOKS_PER_SWEEP = 4  # how often the host asks whether an accelerator has finished, if no tile needs a second turn
+_SOLVED_AT_ONCE = 64
+_LOOKS_PER_SWEEP = 16  # how often the host asks whether an accelerator has finished, if no tile needs a second turn
 
 
 class Tiles(NamedTuple):
@@ -106,15 +107,14 @@ def _substitute(start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Dra
     return lax.while_loop(unfinished, step, (respond(start), start, jnp.ones_like(wanted), jnp.int32(0)))[:3]
 
 
-def _triangular_solve(system: jax.Array, target: jax.Array, backward: jax.Array) -> jax.Array:
-    solve = partial(lax.linalg.triangular_solve, left_side=True, unit_diagonal=True)
-    if on_cpu():
-        return lax.cond(backward, partial(solve, lower=False), partial(solve, lower=True), system, target)
-
-    def in_turn(array: jax.Array) -> jax.Array:
-        return jnp.where(backward, array[:, ::-1, ::-1], array)
-
-    return in_turn(solve(in_turn(system), in_turn(target), lower=True))
+def _changes(start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, inside: jax.Array, lower: bool) -> Any:
+    """How the effects change if these SNPs are `inside`. With `lower`, the first is visited first."""
+    gain = jnp.where(inside, 1 / draws.precision, 0)
+    system = (earlier * gain[:, None, :]).swapaxes(1, 2)
+    target = jnp.where(inside, start * gain + draws.noise, 0) - old
+    return lax.linalg.triangular_solve(system, target[..., None], left_side=True, lower=lower, unit_diagonal=True)[
+        ..., 0
+    ]
 
 
 def _try(
@@ -124,10 +124,8 @@ def _try(
 
     Each try settles at least one more SNP, however strong the LD.
     """
-    gain = jnp.where(inside, 1 / draws.precision, 0)
-    system = (earlier * gain[:, None, :]).swapaxes(1, 2)
-    target = jnp.where(inside, start * gain + draws.noise, 0) - old
-    new = jnp.where(inside, old + _triangular_solve(system, target[..., None], backward)[..., 0], 0)
+    ways = (partial(_changes, lower=lower) for lower in (False, True))
+    new = jnp.where(inside, old + lax.cond(backward, *ways, start, earlier, old, draws, inside), 0)
     q = start - matmul(new - old, earlier)
     return q * q > draws.threshold, new, q
 
@@ -163,6 +161,38 @@ def _settle(
     return _solve(start, earlier, old, draws, unsettled | ~easy, backward, (new, q))
 
 
+class _Progress(NamedTuple):
+    """Each chain's way through a tile."""
+
+    new: jax.Array
+    q: jax.Array  # given `new`
+    settled: jax.Array  # (chains, 1) how many SNPs, in the order of their visits
+
+
+def _try_next(
+    start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, visit: jax.Array, progress: _Progress
+) -> _Progress:
+    """`_try` on only the next few SNPs that may change, since a GPU takes long over a large triangle for each chain."""
+    (new, q, settled), size = progress, len(visit)
+    inside = q * q > draws.threshold
+    waiting = (visit >= settled) & (inside | (new != 0))
+    counted = jnp.cumsum(waiting, axis=1, dtype=np.int32)
+    rank = jnp.where(visit[0] == 0, counted - 1, counted[:, -1:] - counted)
+    slots = lax.iota(np.int32, min(_SOLVED_AT_ONCE, size))
+    chosen = waiting[:, None] & (rank[:, None] == slots[:, None])
+    snps = jnp.max(jnp.where(chosen, lax.iota(np.int32, size), 0), axis=2)
+
+    # Spare slots repeat SNP 0. They come last, so they change nothing, and nothing reads them.
+    pick = partial(jnp.take_along_axis, indices=snps, axis=1, mode="promise_in_bounds")
+    among = earlier.at[snps[:, :, None], snps[:, None]].get(mode="promise_in_bounds")
+    changes = _changes(pick(q), among, pick(new), jax.tree.map(pick, draws), pick(inside), lower=True)
+    solved = waiting & (rank < len(slots))
+    new = jnp.where(solved, jnp.where(inside, new + jnp.take_along_axis(changes, rank, axis=1, mode="clip"), 0), new)
+    q = start - matmul(new - old, earlier)
+    doubtful = (waiting & ~solved) | ((visit > settled) & (inside != (q * q > draws.threshold)))
+    return _Progress(new, q, jnp.min(jnp.where(doubtful, visit, size), axis=1, keepdims=True))
+
+
 def sweep(
     tiles: Tiles,
     residual: jax.Array,
@@ -179,13 +209,13 @@ def sweep(
     """
     count, size = tiles.diagonal.shape
     weights = products.arrange(tiles.weights[None])
-    place = jnp.where(backward, -1, 1).astype(jnp.int32) * lax.iota(jnp.int32, size)
+    visit = jnp.where(backward, size - 1 - lax.iota(np.int32, size), lax.iota(np.int32, size))
 
     def tile_at(turn: jax.Array) -> jax.Array:
         return jnp.where(backward, count - 1 - turn, turn)
 
     def pose(residual: jax.Array, t: jax.Array, x: Any) -> tuple[jax.Array, jax.Array, jax.Array, Draws]:
-        old, earlier = effects[:, t], jnp.where(place[:, None] < place, tiles.gram[t], 0)
+        old, earlier = effects[:, t], jnp.where(visit[:, None] < visit, tiles.gram[t], 0)
         return products.t_dot(x, residual) + tiles.diagonal[t] * old, earlier, old, Draws(*(d[:, t] for d in draws))
 
     def update(residual: jax.Array, t: jax.Array, calls: jax.Array, table: jax.Array) -> tuple:
@@ -202,29 +232,27 @@ def sweep(
         )
         return residual, lax.dynamic_update_index_in_dim(results, result, t, 0)
 
-    def attempt(_: jax.Array, state: tuple) -> tuple:
+    def attempt(_number: jax.Array, state: tuple) -> tuple:
         """A fixed number of tries, and on to the next tile only if they sufficed, so that nothing branches."""
-        residual, results, turn, rounds = state
+        residual, results, turn, settled = state
         t = tile_at(jnp.minimum(turn, count - 1))
         x: Any = products.open(tiles.calls[t], tiles.table[t])
-        start, _, old, own = problem = pose(residual, t, x)
-        q = jnp.where(rounds > 0, results[t, 1], start)
-
-        def again(_: jax.Array, last: tuple) -> tuple:
-            return last[1], *_try(*problem, last[1], backward)
-
-        guess, verdict, new, q = lax.fori_loop(0, _TRIES_PER_TURN, again, (*[q * q > own.threshold] * 2, old, q))
-        done = (turn < count) & (jnp.all(verdict == guess) | (rounds >= size))
-        results = results.at[t].set(jnp.where(turn < count, jnp.stack([new, q]), results[t]))
-        residual -= products.dot(x, jnp.where(done, new - old, 0)) * weights
-        return residual, results, turn + done, jnp.where(done, 0, rounds + _TRIES_PER_TURN)
+        start, _, old, _ = problem = pose(residual, t, x)
+        progress = _Progress(*jnp.where(settled > 0, results[t], jnp.stack([old, start])), settled)
+        for _ in range(_TRIES_PER_TURN):
+            progress = _try_next(*problem, visit, progress)
+        done = (turn < count) & jnp.all(progress.settled == size)
+        results = results.at[t].set(jnp.where(turn < count, jnp.stack(progress[:2]), results[t]))
+        residual -= products.dot(x, jnp.where(done, progress.new - old, 0)) * weights
+        return residual, results, turn + done, jnp.where(done, 0, progress.settled)
 
     start = products.arrange(residual), jnp.zeros((count, 2, len(effects), size), effects.dtype)
     if on_cpu():
         residual, results = lax.fori_loop(np.uint32(0), np.uint32(count), step, start)
     else:
         run = partial(lax.fori_loop, 0, -(-count // _LOOKS_PER_SWEEP), attempt)
-        residual, results, *_ = lax.while_loop(lambda state: state[2] < count, run, (*start, np.int32(0), np.int32(0)))
+        first = *start, np.int32(0), jnp.zeros((len(effects), 1), np.int32)
+        residual, results, *_ = lax.while_loop(lambda state: state[2] < count, run, first)
     new, q = results.transpose(1, 2, 0, 3)
     # An effect marks its SNP as in, so a draw that rounds to zero must not stay there.
     new = jnp.where((new == 0) & (q * q > draws.threshold), 1e-20, new)
