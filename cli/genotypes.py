@@ -13,6 +13,7 @@ from .run import Run
 
 _FORMATS = ("bfile", "pfile", "vcf", "marker_table")
 _ID_LISTS = ("keep", "remove", "extract", "exclude")
+_FILES_OF_NAMES = ("pheno", "model_file", "pca_file")
 _genotypes, _filters = partial(flag, panel="Genotypes"), partial(flag, panel="Filters")
 
 
@@ -28,6 +29,12 @@ class GenotypeFlags:
     hard_calls: Annotated[
         bool, switch("--hard-calls", "Use the calls of a VCF or .pgen, and not its dosages.", "Genotypes")
     ] = False
+    absent_as_ref: Annotated[
+        bool, switch("--absent-as-ref", "Read what a VCF of variant sites does not call as 0/0.", "Genotypes")
+    ] = False
+    samples_in_rows: Annotated[
+        bool, switch("--samples-in-rows", "The marker table is not transposed, though it looks so.", "Genotypes")
+    ] = False
     keep: Annotated[str | None, _filters("Use only the samples listed.", "FILE")] = None
     remove: Annotated[str | None, _filters("Leave out the samples listed.", "FILE")] = None
     extract: Annotated[str | None, _filters("Use only the variants listed.", "FILE")] = None
@@ -39,7 +46,7 @@ class GenotypeFlags:
     mind: Annotated[float | None, _filters("Largest share of missing calls in a sample.", "SHARE")] = None
 
 
-def _open(run: Run, kind: str, name: str, flags: GenotypeFlags) -> "gpk.Genotypes":
+def _open(run: Run, kind: str, name: str, flags: GenotypeFlags, trained_coding: str | None) -> "gpk.Genotypes":
     from gpkernels.data.formats import input_files
 
     run.reads(*input_files(kind, name))
@@ -48,9 +55,13 @@ def _open(run: Run, kind: str, name: str, flags: GenotypeFlags) -> "gpk.Genotype
     elif kind == "pfile":
         genotypes = gpk.read_pgen(name, hard_calls=flags.hard_calls)
     elif kind == "vcf":
-        genotypes = gpk.read_vcf(name, hard_calls=flags.hard_calls)
+        genotypes = gpk.read_vcf(name, hard_calls=flags.hard_calls, absent_as_ref=flags.absent_as_ref)
     else:
-        genotypes = gpk.read_marker_table(name, coding=flags.marker_coding)
+        # Another file's names, which must match the table's, show better than its looks which way round it is.
+        upright = flags.samples_in_rows or any(map(run.record["arguments"].get, _FILES_OF_NAMES))
+        genotypes = gpk.read_marker_table(
+            name, coding=flags.marker_coding, trained_coding=trained_coding, samples_in_rows=upright
+        )
         if flags.hard_calls and not genotypes.hard_calls:
             raise InputError(f"--hard-calls: {name} has fractions, which are never rounded. Round them or write NA.")
     dosages = "" if genotypes.hard_calls else ", as dosages"
@@ -58,21 +69,25 @@ def _open(run: Run, kind: str, name: str, flags: GenotypeFlags) -> "gpk.Genotype
     return genotypes
 
 
-def open_genotypes(run: Run, flags: GenotypeFlags) -> "gpk.Genotypes":
+def open_genotypes(run: Run, flags: GenotypeFlags, trained_coding: str | None = None) -> "gpk.Genotypes":
     given = [(kind, name) for kind in _FORMATS if (name := getattr(flags, kind)) is not None]
     if len(given) != 1:
         raise InputError(
             f"Give the genotypes with {'only ' if given else ''}one of "
             "--bfile PREFIX, --pfile PREFIX, --vcf FILE and --marker-table FILE."
         )
-    return _open(run, *given[0], flags)
+    if flags.absent_as_ref and flags.vcf is None and not run.record["arguments"].get("replication"):
+        raise InputError("--absent-as-ref needs the genotypes as --vcf FILE, which says which allele is the reference.")
+    genotypes = _open(run, *given[0], flags, trained_coding)
+    run.record["genotype_coding"] = genotypes.coding.describe()
+    return genotypes
 
 
 def open_by_name(run: Run, name: str, flags: GenotypeFlags) -> "gpk.Genotypes":
     """Genotypes given by a path alone, read with the same settings as the main ones."""
     from gpkernels.data.formats import detect_format
 
-    return _open(run, detect_format(name, prefer="pfile" if flags.pfile else "bfile"), name, flags)
+    return _open(run, detect_format(name, prefer="pfile" if flags.pfile else "bfile"), name, flags, None)
 
 
 def filters_of(run: Run, flags: GenotypeFlags) -> dict[str, Any]:
@@ -83,7 +98,12 @@ def filters_of(run: Run, flags: GenotypeFlags) -> dict[str, Any]:
     return {name: value for name, value in filters.items() if value is not None}
 
 
-def load_genotypes(run: Run, flags: GenotypeFlags) -> "gpk.Genotypes":
-    genotypes = gpk.filter_genotypes(open_genotypes(run, flags), **filters_of(run, flags))
+def apply_filters(run: Run, genotypes: "gpk.Genotypes", filters: dict[str, Any]) -> "gpk.Genotypes":
+    genotypes = gpk.filter_genotypes(genotypes, **filters)
     run.record["counts"].update(samples=genotypes.n_samples, snps=genotypes.n_snps)
     return genotypes
+
+
+def load_genotypes(run: Run, flags: GenotypeFlags, trained_coding: str | None = None) -> "gpk.Genotypes":
+    """`trained_coding` is that of a model, for a marker table that does not show its own."""
+    return apply_filters(run, open_genotypes(run, flags, trained_coding), filters_of(run, flags))

@@ -60,7 +60,7 @@ def qc(
     run.write_table(".removed_samples.tsv", result.removed_samples)
     run.write_table(".removed_snps.tsv", result.removed_snps)
     if indep_pairwise:
-        run.write_table(".prune.in", clean.variants[["ID"]], header=False)
+        run.write_table(".prune.in", result.kept_snps.to_frame(), header=False)
         run.write_table(".prune.out", result.pruned_out.to_frame(), header=False)
     run.record["counts"].update(samples=clean.n_samples, snps=clean.n_snps)
     run.record["steps"] = result.steps.to_dict("records")

@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -65,4 +66,5 @@ def cli(tmp_path, monkeypatch):
         assert result.exit_code == status, result.output
         return result.output
 
-    return run
+    yield run
+    logging.getLogger("gpkernels").setLevel(logging.NOTSET)  # a run lowers it

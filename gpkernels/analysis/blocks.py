@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..data.filters import minor_allele_frequencies
 from ..data.genotypes import Genotypes, as_genotypes
+from ..data.variant_lists import list_names
 from ..errors import require_between
 from ..kernels import dprime
 from ..kernels.instructions import on_cpu
@@ -114,7 +115,7 @@ def haplotype_blocks(genotypes: Any, max_kb: float = MAX_KB, min_maf: float = MI
     members = np.lexsort((positions, labels))[np.sum(labels < 0) :]
     sizes = np.bincount(labels[members])
     stops = sizes.cumsum()
-    first, last, ids = members[stops - sizes], members[stops - 1], geno.variants["ID"].iloc[members].tolist()
+    first, last, ids = members[stops - sizes], members[stops - 1], list_names(geno).iloc[members].tolist()
     return pd.DataFrame(
         {
             "CHR": geno.variants["CHROM"].array[first],

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 
-from ..data.filters import chromosome_names
+from ..data.chromosomes import chromosome_names
 from ..data.genotypes import Genotypes
 from ..data.plan import power_of_two
 from ..data.stream import pad_rows

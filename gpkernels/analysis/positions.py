@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from ..data.filters import chromosome_names
+from ..data.chromosomes import chromosome_names
 
 _APART = 2**36  # further than any two positions of one chromosome
 

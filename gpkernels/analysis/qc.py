@@ -1,14 +1,17 @@
 """Quality control: the shared filters, then regions, Hardy-Weinberg, LD pruning and outliers on the PCs."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from ..data.filters import Filtering, Filters, chromosome_names, start_filtering
+from ..data.chromosomes import chromosome_names, own_label
+from ..data.filters import Filtering, Filters, start_filtering
 from ..data.genotypes import Genotypes, as_genotypes
 from ..data.regions import Region, Regions, parse_regions
+from ..data.variant_lists import list_names
 from ..errors import require_between, some
 from ..runtime import log
 from .hardy_weinberg import hardy_weinberg
@@ -20,6 +23,8 @@ _PRUNING = "--indep-pairwise"
 
 def _outside(variants: pd.DataFrame, regions: list[Region]) -> np.ndarray:
     codes, names = pd.factorize(chromosome_names(variants["CHROM"]))
+    sizes = pd.Series(np.bincount(codes), names)
+    regions = [region._replace(chromosome=own_label(region.chromosome, sizes)) for region in regions]
     if absent := {region.chromosome for region in regions} - set(names):
         log.warning(f"--exclude-region names chromosomes that have no SNPs: {some(sorted(absent))}")
     positions, outside = variants["POS"].to_numpy(), np.ones(len(variants), bool)
@@ -47,16 +52,21 @@ class QualityControl:
     removed_snps: pd.DataFrame  # CHROM, POS, ID, A1, A2, step
 
     @property
+    def kept_snps(self) -> pd.Series:
+        """The SNPs that are left, under names that `extract` takes."""
+        return list_names(self.genotypes)
+
+    @property
     def pruned_out(self) -> pd.Series:
-        """The IDs that LD pruning removed."""
+        """The SNPs that LD pruning removed, under names that `exclude` takes."""
         return self.removed_snps["ID"][self.removed_snps["step"] == _PRUNING]
 
 
-def _removed(work: Filtering, kind: str, table: str, columns: list[str]) -> pd.DataFrame:
+def _removed(
+    work: Filtering, kind: str, table: Callable[[Genotypes], pd.DataFrame], columns: list[str]
+) -> pd.DataFrame:
     parts = [
-        getattr(view, table).loc[gone, columns].assign(step=step)
-        for step, view, gone, what in work.removed
-        if what == kind
+        table(view).loc[gone, columns].assign(step=step) for step, view, gone, what in work.removed if what == kind
     ]
     return pd.concat(parts, ignore_index=True) if parts else pd.DataFrame(columns=[*columns, "step"], dtype="str")
 
@@ -101,6 +111,8 @@ def qc(
     return QualityControl(
         work.view,
         pd.DataFrame(steps, columns=["step", "kind", "removed", "left"]),
-        _removed(work, "samples", "samples", ["FID", "IID"]),
-        _removed(work, "SNPs", "variants", ["CHROM", "POS", "ID", "A1", "A2"]),
+        _removed(work, "samples", lambda view: view.samples, ["FID", "IID"]),
+        _removed(
+            work, "SNPs", lambda view: view.variants.assign(ID=list_names(view)), ["CHROM", "POS", "ID", "A1", "A2"]
+        ),
     )

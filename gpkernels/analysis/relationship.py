@@ -28,6 +28,8 @@ class Relationships:
         data = self._data
         if snps is None or isinstance(data, Grm):
             if kind not in self._full:
+                if isinstance(data, Grm):
+                    data.require_covariance()
                 self._full[kind] = send(data.matrix) if isinstance(data, Grm) else grm_on_device(data, kind)
             return self._full[kind]
         if kind == "ibs":

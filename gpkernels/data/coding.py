@@ -7,6 +7,7 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from ..errors import InputError, require_choice
+from .call_coding import refuse_relationships
 
 CodingName = Literal["auto", "counts", "scaled", "binned"]
 
@@ -39,6 +40,8 @@ class Coding:
     @classmethod
     def learn(cls, values: np.ndarray, name: CodingName) -> Self:
         require_choice("coding", name, get_args(CodingName))
+        if name == "auto":
+            refuse_relationships(values)
         if (name := _choose(values) if name == "auto" else name) == "counts":
             return cls(name)
         known = np.where(np.isnan(values).all(axis=0), 0.0, values)

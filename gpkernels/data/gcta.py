@@ -8,12 +8,14 @@ import pandas as pd
 import pyarrow as pa
 
 from ..errors import InputError
-from ..runtime import require_memory
+from ..runtime import log, require_memory
 from .outputs import PathLike, staged, with_suffix, write_table
 from .plink import require_unique_samples
 from .text import read_fields, reading
 
 SUFFIXES = (".grm.bin", ".grm.N.bin", ".grm.id")
+_ROUNDING, _MOST_NEGATIVE = 0.01, 0.5  # of an eigenvalue, against the mean diagonal
+_MOST_NEGATIVE_SHARE = 0.1  # of their sum, against that of the positive ones
 
 
 @dataclass
@@ -26,6 +28,29 @@ class Grm:
         square = np.ix_(samples, samples)
         counts = self.counts[square] if isinstance(self.counts, np.ndarray) else self.counts
         return Grm(self.matrix[square], self.samples.iloc[samples].reset_index(drop=True), counts)
+
+    def require_covariance(self) -> None:
+        """Models take negative eigenvalues as zero, which is harmless only while they are small."""
+        from scipy import linalg
+
+        advice = "Give relationships and not distances, or compute the matrix again with `gpk grm`."
+        scale = np.abs(np.diag(self.matrix)).mean()
+        if not (np.isfinite(self.matrix).all() and linalg.issymmetric(self.matrix, atol=_ROUNDING * scale)):
+            raise InputError(f"The relationship matrix is not symmetric, or has missing values. {advice}")
+        shifted = self.matrix.astype(np.float32)
+        shifted[np.diag_indices_from(shifted)] += _ROUNDING * scale
+        # A Cholesky factor clears a sound matrix in a small part of the time that its eigenvalues take.
+        if not linalg.lapack.spotrf(shifted.T, overwrite_a=True, clean=False)[1]:
+            return
+        values = np.linalg.eigvalsh(self.matrix)
+        share = -values[values < 0].sum() / max(values[values > 0].sum(), 1e-300)
+        found = (
+            f"The relationship matrix has eigenvalues down to {values[0]:.3g}, beside a mean diagonal of {scale:.3g}. "
+            f"The negative ones sum to {share:.1%} of the positive ones"
+        )
+        if values[0] < -_MOST_NEGATIVE * scale or share > _MOST_NEGATIVE_SHARE:
+            raise InputError(f"{found}, so it is far from a covariance matrix. {advice}")
+        log.warning(f"{found}, and are taken as zero")
 
 
 def write_triangles(

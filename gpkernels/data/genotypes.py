@@ -10,18 +10,21 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError
+from ..errors import InputError, require_choice
 from ..kernels import decode, products
 from ..kernels.algebra import Array, algebra
 from ..kernels.instructions import on_one_cpu
 from ..runtime import in_threads, log, progress, require_memory
 from . import plan
+from .call_coding import CODINGS, CallCoding, as_counts, refuse_inbred_codes, refuse_relationships
 from .sources import Encoded, SampleSubset, Source
 from .stream import Stream, pad_rows
 
 SAMPLE_DEFAULTS = {"FID": "0", "IID": "", "father": "0", "mother": "0", "sex": "0", "phenotype": "-9"}
 VARIANT_DEFAULTS = {"CHROM": "0", "ID": ".", "CM": 0.0, "POS": 0, "A1": "0", "A2": "0"}
 COUNTS = np.array([0, 1, 2, np.nan], np.float32)
+ANY_OTHER_ALLELE = ("<NON_REF>", "<*>", "<X>")
+PLACEHOLDERS = (*ANY_OTHER_ALLELE, "*")  # `*` is a deletion that has its own record
 
 
 def complete(table: pd.DataFrame, defaults: dict[str, Any]) -> pd.DataFrame:
@@ -53,14 +56,6 @@ def _frame_values(frame: pd.DataFrame) -> np.ndarray:
     return frame.to_numpy(float, na_value=np.nan) if values.dtype == object else values
 
 
-def _looks_like_inbred_codes(blocks: list[np.ndarray]) -> bool:
-    """Whether there are too many 1s for a diploid matrix to have no 2 by chance."""
-    if any(np.any(block == 2) for block in blocks):
-        return False
-    ones = int(sum(np.count_nonzero(block == 1) for block in blocks))
-    return ones > max(sum(block.size for block in blocks) / 10, 200)
-
-
 @algebra
 def _into_strips(xp: ModuleType, u: Array, *, strips: int, width: int) -> Array:
     return xp.pad(u.astype(np.float32), ((0, strips * width - len(u)), (0, 0))).reshape(strips, width, -1)
@@ -78,20 +73,52 @@ class Genotypes:
     """
 
     def __init__(
-        self, source: Source, samples: pd.DataFrame, variants: pd.DataFrame, index: np.ndarray | None = None
+        self,
+        source: Source,
+        samples: pd.DataFrame,
+        variants: pd.DataFrame,
+        index: np.ndarray | None = None,
+        coding: CallCoding | None = None,
+        records: pd.DataFrame | None = None,
     ) -> None:
-        self.samples = samples
-        self._source_variants = variants
+        self.samples, self.coding = samples, coding or CallCoding()
+        self.source_variants = variants  # a row for each of the source's, whether or not it is in this view
+        self.source_records = records  # likewise: its RECORD in the file, and the END of a reference block or 0
         self.stream = Stream(source, np.arange(len(variants)) if index is None else index, len(samples))
 
     @classmethod
+    def from_file(
+        cls,
+        path: object,
+        source: Source,
+        samples: pd.DataFrame,
+        variants: pd.DataFrame,
+        coding: CallCoding | None = None,
+        records: pd.DataFrame | None = None,
+    ) -> Genotypes:
+        """A file's SNPs. Rows that only stand in for other alleles stay in the source, where matching finds them."""
+        real = ~variants["A1"].isin(PLACEHOLDERS).to_numpy()
+        if not real.any():
+            raise InputError(f"{path} has no variants, only reference blocks or placeholders such as <NON_REF>.")
+        if not real.all():
+            log.info(f"{path}: {np.sum(~real):,} reference blocks and alleles such as <NON_REF> and * are not SNPs")
+        return cls(source, samples, variants, np.flatnonzero(real), coding, records)
+
+    @classmethod
     def from_matrix(
-        cls, matrix: Any, samples: pd.DataFrame | None = None, variants: pd.DataFrame | None = None
+        cls,
+        matrix: Any,
+        samples: pd.DataFrame | None = None,
+        variants: pd.DataFrame | None = None,
+        *,
+        coding: str = "auto",
     ) -> Genotypes:
         """From A1 counts or dosages (samples, SNPs) in [0, 2], with NaN for missing.
 
-        A DataFrame's index and columns become the sample and variant IDs.
+        A DataFrame's index and columns become the sample and variant IDs. `coding` is `0/1/2`, `-1/0/1`, or `0/1`
+        for the two homozygotes of inbred lines. `auto` is 0/1/2, and refuses a matrix that seems to be anything else.
         """
+        require_choice("coding", coding, ["auto", *CODINGS])
         values = _frame_values(matrix) if isinstance(matrix, pd.DataFrame) else np.asarray(matrix)
         if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
             raise InputError(f"Genotypes must be a numeric samples by SNPs matrix; got {values.dtype} {values.shape}.")
@@ -102,19 +129,23 @@ class Genotypes:
             raise InputError(
                 f"The matrix is {values.shape}, but {len(samples)} samples and {len(variants)} variants are named."
             )
-        step = max(1, 2**22 // len(values))
+        if unstated := coding == "auto":
+            refuse_relationships(values)
+            coding = "0/1/2"
+        step, (low, high) = max(1, 2**22 // len(values)), CODINGS[coding]
         blocks = [values[:, start : start + step].T for start in range(0, values.shape[1], step)]
         for block in blocks:
-            if (outside := block[(block < 0) | (block > 2)]).size:
+            if (outside := block[(block < low) | (block > high)]).size:
                 raise InputError(
-                    f"Genotypes must count allele A1, from 0 to 2 with NaN for missing; found {outside[0]}."
+                    f"Genotypes must count allele A1, from {low} to {high} with NaN for missing; found {outside[0]}."
                     + (" If the codes are -1/0/1, add 1." if outside[0] == -1 else "")
                 )
-        packed = not any(map(has_fractions, blocks))
-        if packed and _looks_like_inbred_codes(blocks):
-            log.warning("No genotype is 2, so each 1 is read as a heterozygote. If 0/1 codes inbred lines, double it.")
-        calls = np.concatenate([decode.encode(block, packed) for block in blocks])
-        return cls(Encoded(calls), complete(samples, SAMPLE_DEFAULTS), complete(variants, VARIANT_DEFAULTS))
+        packed = not any(has_fractions(as_counts(block, coding)) for block in blocks)
+        if packed and unstated:
+            refuse_inbred_codes(blocks)
+        calls = Encoded(np.concatenate([decode.encode(as_counts(block, coding), packed) for block in blocks]))
+        tables = complete(samples, SAMPLE_DEFAULTS), complete(variants, VARIANT_DEFAULTS)
+        return cls(calls, *tables, coding=CallCoding(coding))
 
     def __repr__(self) -> str:
         return f"Genotypes({self.n_samples:,} samples, {self.n_snps:,} SNPs)"
@@ -140,9 +171,9 @@ class Genotypes:
 
     @cached_property
     def variants(self) -> pd.DataFrame:
-        if np.array_equal(self.stream.index, np.arange(len(self._source_variants))):
-            return self._source_variants
-        return self._source_variants.iloc[self.stream.index].reset_index(drop=True)
+        if np.array_equal(self.stream.index, np.arange(len(self.source_variants))):
+            return self.source_variants
+        return self.source_variants.iloc[self.stream.index].reset_index(drop=True)
 
     def subset(
         self,
@@ -154,10 +185,10 @@ class Genotypes:
         if samples is not None:
             chosen = np.arange(self.n_samples)[samples]
             if not np.array_equal(chosen, np.arange(self.n_samples)):
-                source = SampleSubset(source, chosen, len(self._source_variants))
+                source = SampleSubset(source, chosen, len(self.source_variants))
                 table = table.iloc[chosen].reset_index(drop=True)
         picked = slice(None) if snps is None else snps
-        view = Genotypes(source, table, self._source_variants, index[picked])
+        view = Genotypes(source, table, self.source_variants, index[picked], self.coding, self.source_records)
         if table is self.samples:
             view.stream = self.stream.subset(picked)
             if "sums" in self.__dict__:

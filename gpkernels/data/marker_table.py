@@ -15,14 +15,15 @@ import pyarrow.compute as pc
 
 from ..errors import InputError, require_choice
 from ..runtime import log
+from .call_coding import CODINGS, CallCoding, as_counts, refuse_relationships
 from .genotypes import SAMPLE_DEFAULTS, VARIANT_DEFAULTS, Genotypes, complete
+from .orientation import refuse_transposed
 from .outputs import PathLike
 from .plink import require_unique_samples
 from .scratch import block_rows, spill, store
 from .tables import MISSING_WORDS
 from .text import reading
 
-CODINGS = {"0/1/2": (0, 2), "-1/0/1": (-1, 1), "0/1": (0, 1)}  # the values of the two homozygotes
 _SAMPLE_COLUMNS = dict(zip(["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"], SAMPLE_DEFAULTS))
 _QUOTED = r'"(?:[^"]|"")*"'
 _SAMPLED_ROWS = 5
@@ -76,6 +77,7 @@ class _Table:
     path: PathLike
     delimiter: str
     labels: list[str]  # what each column before the markers is
+    heading: str  # above the IDs
     markers: list[str]
     width: int  # of a row after its labels, with any empty columns at the end
     samples: list[list[str]] = field(default_factory=list)
@@ -131,7 +133,7 @@ class _Table:
         while batch := list(islice(lines, block_rows(self.width))):
             yield self._values(batch)
 
-    def coding(self, given: str) -> str:
+    def coding(self, given: str, fallback: str | None) -> str:
         if not self.extremes:
             raise InputError(f"{self.path}: every genotype is missing.")
         (low, at_low), (high, at_high) = min(self.extremes), max(self.extremes)
@@ -147,6 +149,8 @@ class _Table:
                 "Write NA for missing, and keep imputed values within the range."
             )
         if low >= 0 and high <= 1:
+            if fallback:
+                return fallback
             raise InputError(
                 f"{self.path}: every value is from 0 to 1, which does not show the coding. Give --marker-coding 0/1 "
                 "if 0 and 1 are the two homozygotes, as in inbred lines; otherwise 0/1/2 or -1/0/1."
@@ -198,14 +202,19 @@ def _open_table(path: PathLike) -> tuple[_Table, Iterator[Line]]:
         markers.pop()
     if not markers:
         raise InputError(f"{path} has no markers. {_SHAPE} Separate them with tabs, commas, semicolons or spaces.")
-    return _Table(path, delimiter, labels, [name or "." for name in markers], width), chain(top, lines)
+    names = [name or "." for name in markers]
+    return _Table(path, delimiter, labels, header[labels.index("IID")], names, width), chain(top, lines)
 
 
-def read_marker_table(path: PathLike, *, coding: str = "auto") -> Genotypes:
+def read_marker_table(
+    path: PathLike, *, coding: str = "auto", trained_coding: str | None = None, samples_in_rows: bool = False
+) -> Genotypes:
     """Read a table with a row per sample: its ID, then a value per marker. Fractions are used as dosages.
 
     `coding` is `0/1/2`, `-1/0/1`, or `0/1` for the two homozygotes of inbred lines. It is needed only when
-    every value is from 0 to 1. The markers have no positions or allele names.
+    every value is from 0 to 1, and then a model's `coding.values` may stand in for it, as `trained_coding`.
+    A table that seems to have a row per marker is refused, unless `samples_in_rows` vouches for it.
+    The markers have no positions or allele names.
     """
     require_choice("marker coding", coding, ["auto", *CODINGS])
     table, lines = _open_table(path)
@@ -215,10 +224,14 @@ def read_marker_table(path: PathLike, *, coding: str = "auto") -> Genotypes:
     if len(samples) > 3 and _are_genotypes(list(samples["IID"])):
         raise InputError(f"{path}: its first column holds genotypes, and not sample IDs. {_SHAPE}")
     require_unique_samples(samples, path)
-    coding = table.coding(coding)
+    variants = complete(pd.DataFrame({"ID": table.markers}), VARIANT_DEFAULTS)
+    if variants["ID"].equals(samples["IID"]):
+        refuse_relationships(values)
+    if not samples_in_rows:
+        refuse_transposed(path, table.heading, samples["IID"], variants["ID"], values)
+    coding = table.coding(coding, trained_coding)
     log.info(f"{path}: genotypes are coded {coding}")
-    low, high = CODINGS[coding]
     step = max(block_rows(len(samples)), _LEAST_STRIP)
     strips = (values[:, start : start + step].T for start in range(0, values.shape[1], step))
-    source = store((np.ascontiguousarray(strip) - low) * (2 / (high - low)) for strip in strips)
-    return Genotypes(source, samples, complete(pd.DataFrame({"ID": table.markers}), VARIANT_DEFAULTS))
+    source = store(as_counts(np.ascontiguousarray(strip), coding) for strip in strips)
+    return Genotypes(source, samples, variants, coding=CallCoding(coding))

@@ -7,7 +7,7 @@ import pandas as pd
 
 from ..errors import InputError, require_between, some
 from ..runtime import log
-from .filters import chromosome_names
+from .chromosomes import chromosome_names
 from .genotypes import VARIANT_DEFAULTS, Genotypes
 from .sources import Realigned
 

@@ -16,10 +16,11 @@ import pyarrow.compute as pc
 from ..errors import InputError
 from ..kernels import decode
 from ..runtime import log, progress
+from .call_coding import CallCoding
 from .extras import import_extra
 from .genotypes import SAMPLE_DEFAULTS, VARIANT_DEFAULTS, Genotypes, complete, has_fractions
 from .outputs import PathLike
-from .plink import fileset_paths, parse_numbers, require_unique_samples
+from .plink import check_padding, fileset_paths, parse_numbers, require_unique_samples
 from .scratch import block_rows
 from .text import reading
 
@@ -178,7 +179,11 @@ def read_pgen(prefix: PathLike, *, hard_calls: bool = False) -> Genotypes:
     alleles = np.arange(len(records)) - (np.cumsum(alts) - alts)[records] + 1
     source = PgenRows(pgen, reader, records, alleles, len(samples))
     source.read(np.array([-1]), dosages=False)  # a file cut short fails now, rather than after the work
+    if header[2] == 0x01:
+        check_padding(pgen, psam, len(samples), len(alts))
     source.packed = hard_calls or not (_has_room_for_dosages(header) and source.has_dosages())
     if split := np.count_nonzero(alts > 1):
         log.info(f"{pvar}: {split:,} multi-allelic records split into one SNP per ALT allele")
-    return Genotypes(source, samples, variants)
+    # PLINK 2 notes in the header whether every REF is trusted, or only provisional as after reading a .bed.
+    coding = CallCoding(a2_is_ref=header[2] != 0x01 and header[11] >> 6 == 1)
+    return Genotypes.from_file(pvar, source, samples, variants, coding, pd.DataFrame({"RECORD": records, "END": 0}))

@@ -18,6 +18,7 @@ from .text import read_fields, reading
 SUFFIXES = (".bed", ".bim", ".fam")
 MISSING_COUNT = -127  # a missing call among int8 counts
 _MAGIC = bytes([0x6C, 0x1B, 0x01])
+_PADDING_ROWS = 256
 
 
 def fileset_paths(prefix: PathLike, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
@@ -60,6 +61,24 @@ def _read_bim(path: Path) -> pd.DataFrame:
     return pa.table({"CHROM": chromosome, "ID": name, "CM": cm, "POS": bp, "A1": a1, "A2": a2}).to_pandas()
 
 
+def check_padding(bed: Path, fam: Path, samples: int, snps: int) -> None:
+    """Four samples share a byte, so a .fam can lose up to three lines and still fit the length of its .bed."""
+    if not (used := samples % 4):
+        return
+    length, last_bytes = -(-samples // 4), bytearray()
+    with reading(bed), open(bed, "rb", buffering=0) as file:
+        for row in np.unique(np.linspace(1, snps, _PADDING_ROWS).astype(int)).tolist():
+            file.seek(len(_MAGIC) + row * length - 1)
+            last_bytes += file.read(1)
+    # Most programs pad with zeros, and the rest with some other constant.
+    if np.ptp(np.frombuffer(last_bytes, np.uint8) >> 2 * used):
+        raise InputError(
+            f"{bed} has calls for more than the {samples:,} samples in {fam}: the bits after the last sample vary "
+            f"from SNP to SNP. If {fam} lost a line, later samples would get their neighbours' genotypes. Restore "
+            "it, and leave samples out with --remove. If it is whole, write the fileset again with PLINK's --make-bed."
+        )
+
+
 def read_plink(prefix: PathLike) -> Genotypes:
     """Open PREFIX.bed, .bim and .fam. The calls are memory-mapped, not read."""
     bed, bim, fam = fileset_paths(prefix)
@@ -79,7 +98,8 @@ def read_plink(prefix: PathLike) -> Genotypes:
             f"{bed} has {size:,} bytes, but {len(samples):,} samples in {fam} and {len(variants):,} variants "
             f"in {bim} need {expected:,}. Check that the three files are complete and belong together."
         )
-    return Genotypes(BedRows(bed, len(samples)), samples, variants)
+    check_padding(bed, fam, len(samples), len(variants))
+    return Genotypes.from_file(bim, BedRows(bed, len(samples)), samples, variants)
 
 
 def _write_packed(

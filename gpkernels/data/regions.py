@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from ..errors import InputError
-from .filters import chromosome_names
+from .chromosomes import chromosome_names
 from .outputs import PathLike
 from .text import read_text
 

@@ -20,6 +20,8 @@ _BGZF_END = bytes.fromhex("1f8b08040000000000ff0600424302001b0003000000000000000
 _VCF, _BCF = b"##fileformat=VCF", b"BCF\x02"
 _FIXED_COLUMNS = 9
 _CHROMOSOME = re.compile(rb'[^\s,"<>\[\]]+')
+_NEGATIVE = re.compile(rb"^([^\t#]*\t)(-\d{1,18})(?=\t)")
+_UNTIDY_ENDS = (b" \n", b"\t\n", b" \r\n", b"\t\r\n", b"\r\r\n")
 _CUT_SHORT = "The file was cut short; copy or write it again."
 
 
@@ -27,6 +29,8 @@ class Layout(NamedTuple):
     header_lines: int
     records: int
     chromosomes: list[str]
+    negative: dict[int, int]  # positions below zero, by record
+    untidy: bool  # htslib can read it only after `write_tidied`
 
 
 def _content(file: IO[bytes]) -> IO[bytes] | gzip.GzipFile:
@@ -52,9 +56,16 @@ def _sample_names(line: bytes, path: PathLike, number: int) -> list[str]:
 def _check_lines(lines: Iterable[bytes], path: PathLike) -> Layout:
     header_lines = records = columns = 0
     chromosomes: set[bytes] = set()
+    negative, untidy = {}, False
     for number, line in enumerate(lines, 1):
         if header_lines and line.isspace():
             continue
+        if number == 1 and b"\r#" in line:
+            raise InputError(
+                f"{path}: its lines end in carriage returns alone. Save it with Unix or Windows line ends."
+            )
+        if line.endswith(_UNTIDY_ENDS):
+            line, untidy = line.rstrip() + b"\n", True
         if not line.endswith(b"\n"):
             raise InputError(f"{path} stops in the middle of line {number}. {_CUT_SHORT} If whole, add a newline.")
         if b"\0" in line:
@@ -78,9 +89,17 @@ def _check_lines(lines: Iterable[bytes], path: PathLike) -> Layout:
                 name = chromosome.decode(errors="replace")
                 raise InputError(f"{path}, line {number}: {name!r} cannot name a chromosome in a VCF. Rename it.")
             chromosomes.add(chromosome)
+        if below_zero := _NEGATIVE.match(line):
+            negative[records], untidy = int(below_zero[2]), True
     if not header_lines:
         raise InputError(f"{path} has no #CHROM line. {_CUT_SHORT}")
-    return Layout(header_lines, records, [name.decode() for name in chromosomes])
+    return Layout(header_lines, records, [name.decode() for name in chromosomes], negative, untidy)
+
+
+def write_tidied(file: IO[bytes], copy: IO[bytes]) -> None:
+    """Copy a text VCF without white space at the ends of lines, and with 0 for each negative position."""
+    copy.writelines(_NEGATIVE.sub(rb"\g<1>0", line.rstrip(), 1) + b"\n" for line in _content(file))
+    copy.flush()
 
 
 def check_vcf(file: IO[bytes], path: PathLike) -> Layout | None:

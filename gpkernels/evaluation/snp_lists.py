@@ -8,6 +8,7 @@ import pandas as pd
 
 from ..analysis.cohort import Cohort
 from ..analysis.study import StudyOptions, prepare_study
+from ..data.variant_lists import list_names
 from ..errors import InputError
 from ..runtime import log
 from .recipes import ALL, Grid, Recipe
@@ -16,7 +17,7 @@ from .recipes import ALL, Grid, Recipe
 @dataclass
 class Selection:
     ranks: pd.DataFrame
-    lists: dict[tuple[str, Recipe], pd.Series]  # variant IDs, per trait and selection
+    lists: dict[tuple[str, Recipe], pd.Series]  # names for `extract`, per trait and selection
     failures: dict[str, str]
 
 
@@ -46,7 +47,7 @@ def select(
     if not grid.selectors:
         raise InputError("Name a selector with --select.")
     study.check(grid.check)
-    tables, lists = [], {}
+    tables, lists, names = [], {}, list_names(cohort.geno)
     for name, selector in grid.selectors.items():
         for task, ranking in zip(study.tasks, selector.rank(cohort, study.tasks)):
             tables.append(_rank_table(cohort, task.trait, name, ranking.order, ranking.score))
@@ -55,5 +56,5 @@ def select(
                     if (snps := recipe.choose(ranking)) is None:
                         log.warning(f"{task.trait}: {name} offers {len(ranking.order):,} SNPs, not {recipe.size}")
                     else:
-                        lists[task.trait, recipe] = cohort.geno.variants["ID"].iloc[snps]
+                        lists[task.trait, recipe] = names.iloc[snps]
     return Selection(pd.concat(tables, ignore_index=True), lists, study.failures)

@@ -121,8 +121,10 @@ def test_likely_slips_are_named(small, caplog):
     lines = np.random.default_rng(0).integers(2, size=(30, 40))
     gpk.Genotypes.from_matrix(2 * lines)
     assert not caplog.text
-    gpk.Genotypes.from_matrix(lines)
-    assert "double it" in caplog.text
+    with pytest.raises(gpk.InputError, match="coding='0/1'"):
+        gpk.Genotypes.from_matrix(lines)
+    for coding, counts in (("0/1", 2 * lines), ("0/1/2", lines), ("-1/0/1", lines + 1)):
+        np.testing.assert_array_equal(gpk.Genotypes.from_matrix(lines, coding=coding).to_numpy(), counts)
     gpk.filter_genotypes(small.genotypes, not_chr="X")
     assert "No SNP is on chromosome X" in caplog.text.replace("'", "")
     with pytest.raises(gpk.InputError, match="from_matrix"):
