@@ -238,7 +238,7 @@ def sweep(
         t = tile_at(jnp.minimum(turn, count - 1))
         x: Any = products.open(tiles.calls[t], tiles.table[t])
         start, _, old, _ = problem = pose(residual, t, x)
-        progress = _Progress(*jnp.where(settled > 0, results[t], jnp.stack([old, start])), settled)
+        progress = _Progress._make([*jnp.where(settled > 0, results[t], jnp.stack([old, start])), settled])
         for _ in range(_TRIES_PER_TURN):
             progress = _try_next(*problem, visit, progress)
         done = (turn < count) & jnp.all(progress.settled == size)
