@@ -11,9 +11,11 @@ from sklearn.utils import ClassifierTags, Tags
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from .analysis.study import prepare_study
+from .analysis.study import StudyOptions, prepare_study
 from .data.coding import Coding, CodingName
+from .data.frames import refuse_relationship_matrix
 from .data.genotypes import Genotypes
+from .data.missing_codes import NO_CODES
 from .errors import InputError, some
 from .evaluation.methods import make_model, make_selector
 from .evaluation.recipes import AUTO, Recipe
@@ -26,9 +28,23 @@ __all__ = ["GenomicClassifier", "GenomicRegressor", "SnpSelector"]
 _FEWEST_SAMPLES = 4
 
 
+def _refuse_other_order(X: Any, y: Any) -> None:
+    """scikit-learn pairs rows as they come, whatever their labels say."""
+    if not (isinstance(X, pd.DataFrame) and isinstance(y, pd.Series | pd.DataFrame)) or X.index.equals(y.index):
+        return
+    if not any(pd.api.types.is_integer_dtype(index) for index in (X.index, y.index)) or set(X.index) == set(y.index):
+        raise InputError(
+            f"The rows of X ({some(X.index, 3)}) and y ({some(y.index, 3)}) have other labels, or another order. "
+            "Pass `y.loc[X.index]`, or `y.to_numpy()` if they are the same samples in the same order."
+        )
+
+
 class _Adapter(BaseEstimator):
     _parameter: str  # the one that holds the method
     coding: CodingName
+    pcs: int
+    seed: int
+    check_y: bool
 
     def _method(self) -> Any:
         raise NotImplementedError
@@ -48,25 +64,32 @@ class _Adapter(BaseEstimator):
         return self
 
     def _training(self, X: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
+        _refuse_other_order(X, y)
         X, y = validate_data(self, X, y, ensure_all_finite="allow-nan", ensure_min_samples=_FEWEST_SAMPLES, **checks)
+        refuse_relationship_matrix(X)
         self.coding_ = Coding.learn(X, self.coding)
         return self.coding_.dosages(X), y
+
+    def _options(self, trait_type: str) -> StudyOptions:
+        options: StudyOptions = {"trait_type": trait_type, "pcs": self.pcs, "seed": self.seed}
+        return options if self.check_y else options | {"transform": "none", "missing_value": NO_CODES}
 
 
 class _ModelAdapter(_Adapter):
     _parameter = "model"
 
-    def __init__(self, model: str | Model = "gblup", *, pcs: int = 0, coding: CodingName = "auto", seed: int = 1):
+    def __init__(self, model: str | Model = "gblup", *, pcs: int = 0, coding: CodingName = "auto", seed: int = 1, check_y: bool = True):
         self.model = model
         self.pcs = pcs
         self.coding = coding
         self.seed = seed
+        self.check_y = check_y
 
     def _method(self) -> Model:
         return make_model(self.model, {})
 
     def _fit(self, dosages: np.ndarray, y: np.ndarray, trait_type: str) -> Self:
-        self.model_ = self._method().fit(dosages, y.astype(float), trait_type=trait_type, pcs=self.pcs, seed=self.seed)
+        self.model_ = self._method().fit(dosages, y.astype(float), **self._options(trait_type))
         return self
 
     def _predict(self, X: Any, column: str) -> np.ndarray:
@@ -79,6 +102,7 @@ class GenomicRegressor(RegressorMixin, _ModelAdapter):
     """A model, by name or as an object, for a quantitative trait. `model_` is the `FittedModel`.
 
     X holds allele counts or dosages, with NaN for missing. `coding` says how other numbers are read.
+    `check_y=False` lets through an extreme value of y, or one that looks like a code for missing.
     """
 
     def fit(self, X: Any, y: Any) -> Self:
@@ -132,6 +156,7 @@ class SnpSelector(SelectorMixin, _Adapter):
         pcs: int = 0,
         coding: CodingName = "auto",
         seed: int = 1,
+        check_y: bool = True,
     ):
         self.selector = selector
         self.size = size
@@ -139,6 +164,7 @@ class SnpSelector(SelectorMixin, _Adapter):
         self.pcs = pcs
         self.coding = coding
         self.seed = seed
+        self.check_y = check_y
 
     def _method(self) -> Selector:
         return make_selector(self.selector, {"seed": self.seed})
@@ -157,7 +183,7 @@ class SnpSelector(SelectorMixin, _Adapter):
         levels, codes = np.unique(y, return_inverse=True)
         trait, trait_type = (codes, "binary") if len(levels) == 2 else (y, "quantitative")
         geno, selector = Genotypes.from_matrix(dosages, variants=self.variants), self._method()
-        study = prepare_study(geno, trait, {"trait_type": trait_type, "pcs": self.pcs, "seed": self.seed})
+        study = prepare_study(geno, trait, self._options(trait_type))
         study.check(selector.check)
         (ranking,) = selector.rank(study.cohort, study.tasks)
         if (chosen := Recipe("", selector.label, str(self.size)).choose(ranking)) is None:

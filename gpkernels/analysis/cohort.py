@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import zlib
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,8 +14,10 @@ import pandas as pd
 from ..data.checkpoint import fingerprint
 from ..data.covariates import Encoding, independent_columns
 from ..data.gcta import Grm
+from ..data.frames import align
 from ..data.genotypes import Genotypes, centred_table
-from ..data.joining import align
+from ..data.joining import HasSamples
+from ..data.transforms import normal_scores
 from ..errors import InputError
 from .groups import group_codes
 from .relationship import Relationships
@@ -30,6 +32,7 @@ class Task:
     binary: bool
     seed: int
     snps: np.ndarray | None = None  # the SNPs a model may use, best first; None for all
+    ranked: bool = False  # y holds normal scores
 
     @cached_property
     def train(self) -> np.ndarray:
@@ -38,10 +41,11 @@ class Task:
     def without(self, held_out: np.ndarray, *labels: object) -> Task:
         """The same job with fewer training samples, and a random stream of its own."""
         y = np.where(held_out, np.nan, self.y)
-        return Task(self.trait, y, self.binary, derive_seed(self.seed, *labels), self.snps)
+        # Ranks among all samples would carry a trace of the held-out ones.
+        return replace(self, y=normal_scores(y) if self.ranked else y, seed=derive_seed(self.seed, *labels))
 
     def using(self, snps: np.ndarray | None) -> Task:
-        return Task(self.trait, self.y, self.binary, self.seed, snps)
+        return replace(self, snps=snps)
 
 
 def derive_seed(seed: int, *labels: object) -> int:
@@ -118,7 +122,7 @@ class Cohort:
     @cached_property
     def groups(self) -> np.ndarray | None:
         """A number per sample. No fold, outer or inner, should divide the samples that share one."""
-        return group_codes(self.group_labels, self.samples)
+        return group_codes(self.group_labels, self.data)
 
     @cached_property
     def relationships(self) -> Relationships:
@@ -190,7 +194,7 @@ class Cohort:
         cls, aligned: Genotypes, covariates: Any, frequencies: np.ndarray, pc_loadings: np.ndarray | None
     ) -> Cohort:
         """New samples, described with a training cohort's frequencies and PCs so that none affects another."""
-        cohort = cls(aligned, covariate_table(covariates, aligned.samples), np.ones(aligned.n_samples))
+        cohort = cls(aligned, covariate_table(covariates, aligned), np.ones(aligned.n_samples))
         cohort.frequencies = frequencies
         if pc_loadings is not None and pc_loadings.size:
             cohort.n_pcs, cohort.pc_loadings = pc_loadings.shape[1], pc_loadings
@@ -198,8 +202,8 @@ class Cohort:
         return cohort
 
 
-def covariate_table(covariates: Any, samples: pd.DataFrame) -> pd.DataFrame:
-    table = pd.DataFrame(index=range(len(samples))) if covariates is None else align(covariates, samples, "covariate")
+def covariate_table(covariates: Any, data: HasSamples) -> pd.DataFrame:
+    table = pd.DataFrame(index=range(len(data.samples))) if covariates is None else align(covariates, data, "covariate")
     if np.isinf(table.select_dtypes("number").astype(float)).any(axis=None):
         raise InputError("A covariate has an infinite value. Use NaN for missing.")
     return table

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from ..data.joining import align
+from ..data.frames import align
+from ..data.joining import HasSamples, samples_and_left_out
 from ..data.traits import label
 from ..errors import InputError
 from ..runtime import log
@@ -18,22 +19,22 @@ if TYPE_CHECKING:
 INNER_FOLDS = 5
 
 
-def label_codes(labels: Any, samples: pd.DataFrame, what: str) -> tuple[np.ndarray, list[str]]:
+def label_codes(labels: Any, cohort: HasSamples | pd.DataFrame, what: str) -> tuple[np.ndarray, list[str]]:
     """Each sample's label as a number, or -1, and the labels in natural order."""
-    text = align(labels, samples, what).iloc[:, 0].astype(object).map(label, na_action="ignore")
+    text = align(labels, cohort, what).iloc[:, 0].astype(object).map(label, na_action="ignore")
     names = sorted(text.dropna().unique(), key=lambda name: (len(name), name))
     return pd.Index(names).get_indexer(text), names
 
 
-def group_codes(groups: Any, samples: pd.DataFrame) -> np.ndarray | None:
+def group_codes(groups: Any, cohort: HasSamples | pd.DataFrame) -> np.ndarray | None:
     """`groups` is "family", for the FID, or a label per sample. A sample without one is its own group."""
     if groups is None:
         return None
     if isinstance(groups, str):
         if groups.lower() not in ("family", "fid"):
             raise InputError(f"Groups must be 'family' or a label per sample; got {groups!r}.")
-        groups = samples["FID"].mask(samples["FID"] == "0").to_numpy(object)
-    codes, names = label_codes(groups, samples, "groups")
+        groups = samples_and_left_out(cohort)[0]["FID"].replace("0", None).to_numpy(object)
+    codes, names = label_codes(groups, cohort, "groups")
     if np.bincount(codes + 1)[1:].max(initial=0) < 2:
         raise InputError("No two samples share a family or group, so --groups would keep nothing together.")
     return np.where(codes < 0, len(names) + np.arange(len(codes)), codes)

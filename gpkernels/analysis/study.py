@@ -1,16 +1,22 @@
 """Joining and checking the inputs of any call that takes phenotypes."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, TypedDict
 
 import numpy as np
 import pandas as pd
 
+from ..data.covariates import is_factor, refuse_empty, refuse_measurements_as_text
+from ..data.frames import align
 from ..data.gcta import Grm
 from ..data.genotypes import Genotypes, as_genotypes
-from ..data.joining import align
-from ..data.traits import Trait, code_trait
+from ..data.joining import samples_and_left_out
+from ..data.missing_codes import MissingCodes
+from ..data.traits import Trait, code_trait, label
+from ..data.transforms import TRANSFORMS
 from ..errors import InputError, require_between, require_choice, some
 from ..runtime import log
 from .cohort import Cohort, Task, covariate_table, derive_seed
@@ -18,13 +24,15 @@ from .grm import require_variation
 
 
 class StudyOptions(TypedDict, total=False):
-    """Options of every call that takes phenotypes. Tables are joined by their index, arrays by position."""
+    """Options of every call that takes phenotypes. Tables are joined by ID, and arrays are in sample order."""
 
     covariates: Any  # text and categorical columns are factors
     weights: Any
     pcs: int
     trait_type: str
     case: str | None
+    transform: str | None  # "none", "log" or "rank"
+    missing_value: Any  # one or several codes for missing
     solver: str
     seed: int
 
@@ -36,6 +44,39 @@ class Study:
     tasks: list[Task]  # one per usable trait, on all its samples
     failures: dict[str, str]
     seed: int
+    lacking: np.ndarray  # per sample, what keeps it out of training for every trait, or ""
+    missing_codes: MissingCodes
+
+    def observed_elsewhere(self, trait: str, column: pd.Series, ids: pd.Series) -> np.ndarray:
+        """Another cohort's records of a trait, on the scale of this study."""
+        return self.traits[trait].code_alike(without_codes(column, self.missing_codes, "Trait"), ids).values
+
+    def _reasons(self, task: Task) -> np.ndarray:
+        return np.where(np.isnan(self.traits[task.trait].values), "no phenotype", self.lacking)
+
+    def _filtered(self) -> pd.DataFrame:
+        left_out = samples_and_left_out(self.cohort.data)[1]
+        return pd.DataFrame(columns=["FID", "IID", "reason"], dtype="str") if left_out is None else left_out
+
+    def sample_table(self) -> pd.DataFrame:
+        """A row per genotyped sample and trait: whether it was used, and if not, why."""
+        ids, filtered, parts = self.cohort.samples[["FID", "IID"]], self._filtered(), []
+        for task in self.tasks:
+            own = pd.concat([ids.assign(reason=self._reasons(task)), filtered], ignore_index=True)
+            parts.append(own.assign(trait=task.trait, used=own["reason"] == "", reason=own["reason"].replace("", None)))
+        return pd.concat(parts, ignore_index=True)[["FID", "IID", "trait", "used", "reason"]]
+
+    def facts(self, task: Task, snps: np.ndarray | None = None) -> dict[str, Any]:
+        """What a fit to this task used: the trait's coding, the samples, and how many SNPs of each chromosome."""
+        trait, reasons = self.traits[task.trait], self._reasons(task)
+        left_out = Counter([*self._filtered()["reason"].tolist(), *reasons[reasons != ""].tolist()])
+        facts = {"n": int(task.train.sum()), "case": trait.case, "left_out": dict(left_out)}
+        if trait.transform in ("log", "rank"):
+            facts["scale"] = trait.transform
+        if isinstance(geno := self.cohort.data, Genotypes):
+            varying = partial(_snps_by_chromosome, geno, snps)
+            facts["chromosomes"] = self.cohort.once("chromosomes", varying) if snps is None else varying()
+        return facts
 
     def fail(self, trait: str, error: InputError) -> None:
         """Go on without this trait, unless it was the last."""
@@ -51,6 +92,12 @@ class Study:
                 check(self.cohort, task)
             except InputError as error:
                 self.fail(task.trait, error)
+
+
+def _snps_by_chromosome(geno: Genotypes, snps: np.ndarray | None) -> dict[str, int]:
+    used = np.flatnonzero(geno.variances > 0)
+    chromosomes = geno.variants["CHROM"].iloc[used if snps is None else np.intersect1d(used, snps)]
+    return chromosomes.value_counts(sort=False).to_dict()
 
 
 def check_task(cohort: Cohort, task: Task) -> None:
@@ -71,6 +118,43 @@ def check_task(cohort: Cohort, task: Task) -> None:
         raise InputError(f"The covariates determine trait {task.trait!r} exactly. Leave it out of --covar-name.")
 
 
+def without_codes(column: pd.Series, codes: MissingCodes, what: str) -> pd.Series:
+    """A Python caller's column, with NaN for the codes that were named. Any other that stands out is refused."""
+    if is_factor(column):
+        return column.mask(column.astype(object).map(label).str.lower().isin(codes.words)) if codes.given else column
+    values = codes.blank(column.to_numpy(float, na_value=np.nan), f"{what} {column.name!r}", from_file=False)
+    return column.mask(np.isnan(values))
+
+
+def _training_covariates(given: Any, data: Genotypes | Grm, codes: MissingCodes) -> pd.DataFrame:
+    covariates = covariate_table(given, data)
+    for name, column in covariates.items():
+        covariates[name] = without_codes(column, codes, "Covariate")
+        if column.dtype != "category" and not codes.settled:
+            refuse_measurements_as_text(covariates[name], f"Covariate {name!r}", 'give it the dtype "category"')
+    refuse_empty(covariates, "Covariates")
+    return covariates
+
+
+def _weights(given: Any, data: Genotypes | Grm, codes: MissingCodes) -> np.ndarray:
+    if given is None:
+        return np.ones(len(data.samples))
+    column = without_codes(align(given, data, "weights").iloc[:, 0], codes, "Column")
+    weights = pd.to_numeric(column, errors="coerce").to_numpy(float, na_value=np.nan)
+    if (bad := column.notna().to_numpy() & ~((weights >= 0) & (weights < np.inf))).any():
+        raise InputError(
+            f"Weights must be numbers of at least 0, but {some(data.samples['IID'][bad], 1)} has {column[bad].iloc[0]}."
+        )
+    return weights
+
+
+def _lacking(covariates: pd.DataFrame, weights: np.ndarray) -> np.ndarray:
+    lacking = np.where(weights > 0, "", "no weight").astype(object)
+    for name in covariates.columns[::-1]:
+        lacking[covariates[name].isna().to_numpy()] = f"no covariate {name}"
+    return lacking
+
+
 def prepare_study(genotypes: Any, phenotypes: Any, options: StudyOptions, groups: Any = None) -> Study:
     """Join everything to the samples and check it, before any heavy work."""
     if unknown := set(options) - set(StudyOptions.__annotations__):
@@ -79,28 +163,28 @@ def prepare_study(genotypes: Any, phenotypes: Any, options: StudyOptions, groups
     samples, seed = data.samples, options.get("seed", 1)
     require_choice("solver", solver := options.get("solver", "auto"), ("auto", "exact", "iterative"))
     require_between("--pcs", pcs := options.get("pcs", 0), 0, len(samples) - 1)
-    covariates, weights = covariate_table(options.get("covariates"), samples), np.ones(len(samples))
-    if options.get("weights") is not None:
-        given = align(options["weights"], samples, "weights").iloc[:, 0]
-        weights = pd.to_numeric(given, errors="coerce").to_numpy(float, na_value=np.nan)
-        if (bad := given.notna().to_numpy() & ~((weights >= 0) & (weights < np.inf))).any():
-            raise InputError(
-                f"Weights must be numbers of at least 0, but {some(samples['IID'][bad], 1)} has {given[bad].iloc[0]}."
-            )
-    usable = covariates.notna().all(axis=1).to_numpy() & (weights > 0)
+    require_choice("transform", (transform := options.get("transform")) or "none", TRANSFORMS)
+    codes = MissingCodes.of(options.get("missing_value"))
+    covariates = _training_covariates(options.get("covariates"), data, codes)
+    weights = _weights(options.get("weights"), data, codes)
+    lacking = _lacking(covariates, weights)
+    usable = lacking == ""
     cohort = Cohort(data, covariates, np.where(weights > 0, weights, 1), pcs, solver, seed, groups)
-    table = align(phenotypes, samples, "trait")
+    table = align(phenotypes, data, "trait")
     if not len(table.columns):
         raise InputError("The phenotypes have no column left to use as a trait. Name one with --pheno-name.")
 
-    study, problems = Study(cohort, {}, [], {}, seed), {}
+    study, problems = Study(cohort, {}, [], {}, seed, lacking, codes), {}
     without_pcs = Cohort(data, covariates, cohort.weights) if pcs else cohort
     for name in table:
         try:
-            trait = code_trait(table[name], options.get("trait_type", "auto"), options.get("case"))
+            column = without_codes(table[name], codes, "Trait")
+            trait = code_trait(column, options.get("trait_type", "auto"), options.get("case"))
+            trait = trait.on_scale(transform, samples["IID"])
             if lost := np.sum(~usable & ~np.isnan(trait.values)):
                 log.info(f"{name}: {lost:,} phenotyped samples lack a covariate or weight and leave training")
-            task = Task(name, np.where(usable, trait.values, np.nan), trait.binary, derive_seed(seed, name))
+            y = np.where(usable, trait.values, np.nan)
+            task = Task(name, y, trait.binary, derive_seed(seed, name), ranked=trait.transform == "rank")
             check_task(without_pcs, task)
         except InputError as error:
             problems[name] = error

@@ -7,13 +7,59 @@ import numpy as np
 import pandas as pd
 
 from ..errors import InputError, some
+from .lookalikes import loose_label
 from .traits import label
 
 _ALIASED = 1e-9  # share of a column's sum of squares that earlier columns leave unexplained
+_MANY_LEVELS = 10
+_WITH_UNIT = r"^[+-]?\d+(?:[.,]\d+)? ?([^\d.,]+)$"
+_DATE = r"\d{4}[-/.]\d\d?[-/.]\d\d?\b|\d\d?[-/. ](?:\d\d?|[A-Za-z]{3})[-/. ](?:19|20)\d\d\b|\d\d?/\d\d?/\d\d$"
 
 
 def is_factor(column: pd.Series) -> bool:
     return not pd.api.types.is_numeric_dtype(column)
+
+
+def refuse_empty(covariates: pd.DataFrame, source: object) -> None:
+    """No sample would be left to train on."""
+    if len(empty := covariates.columns[covariates.isna().all()]):
+        raise InputError(
+            f"{source}: the column {empty[0]!r} is empty for every genotyped sample. Fill it in, delete it, or "
+            "choose the other covariates with --covar-name."
+        )
+
+
+def refuse_measurements_as_text(column: pd.Series, place: str, to_keep: str) -> None:
+    """Dates, values with units and names would each become a factor, which absorbs much of the trait."""
+    if not is_factor(column) or (count := column.nunique()) <= _MANY_LEVELS:
+        return
+    levels = pd.Series(column.dropna().unique()).astype(str)
+    units = levels.str.extract(_WITH_UNIT)[0].str.lower().str.removesuffix("s")
+    if levels.str.match(_DATE).mean() > 0.5:
+        found = "dates"
+    elif 2 * units.value_counts().to_numpy().max(initial=0) > count:
+        found = "numbers with a unit"
+    elif levels.str.fullmatch(r"-?\d*\.\d+").mean() > 0.5:
+        found = "numbers as text"
+    elif count > 0.9 * column.count():
+        found = "another label for nearly every sample"
+    else:
+        return
+    raise InputError(
+        f"{place} holds {found} ({some(levels, 2)}), which would make a factor of {count:,} levels. If that is "
+        f"meant, {to_keep}. Otherwise write plain numbers, or leave the column out."
+    )
+
+
+def _level_codes(column: pd.Series, levels: list[str]) -> np.ndarray:
+    """Each sample's level, or -1. A later table may spell a level otherwise."""
+    text = _levels(column)
+    codes = pd.Index(levels).get_indexer(text)
+    if (unseen := (codes < 0) & text.notna().to_numpy()).any():
+        loose = {loose_label(level): code for code, level in enumerate(levels)}
+        found = {level: loose.get(loose_label(level), -1) for level in text[unseen].unique()}
+        codes[unseen] = text[unseen].map(found)
+    return codes
 
 
 def _levels(column: pd.Series) -> pd.Series:
@@ -61,7 +107,7 @@ class Encoding:
         for name, levels in covariates.items():
             column = table.get(name, pd.Series(np.nan, table.index))
             if levels is not None:
-                codes = pd.Index(levels).get_indexer(_levels(column))[:, None]
+                codes = _level_codes(column, levels)[:, None]
                 blocks.append(np.where(codes < 0, np.nan, codes == np.arange(1, len(levels))))
             elif is_factor(column) and column.notna().any():
                 raise InputError(f"Covariate {name!r} was numeric in training, but has {some(column.dropna(), 2)}.")

@@ -9,6 +9,7 @@ from itertools import chain
 from ..errors import InputError
 from .outputs import PathLike
 from .text import read_text
+from .workbooks import is_workbook
 
 _DELIMITERS = ("\t", ";", ",", " ")  # a space stands for any run of spaces and tabs
 _SAMPLED_LINES = 200
@@ -55,14 +56,18 @@ def _split(path: PathLike, lines: list[tuple[int, str]], delimiter: str, limit: 
     return rows
 
 
-def readings(path: PathLike, single_cells: Set[str] = frozenset()) -> Iterator[Rows]:
+def readings(path: PathLike, sample_ids: Set[str] = frozenset()) -> Iterator[Rows]:
     """The file split by each plausible delimiter, the one that gives the most regular table first.
 
-    If a line is one of `single_cells`, the file is a plain list, whose spaces separate nothing.
+    If a whole line is one of `sample_ids`, the file is a plain list, whose spaces separate nothing.
     """
-    lines = [(number, line) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip(" \t,;")]
+    text, single_cells = read_text(path, sample_ids), {iid for iid in sample_ids if " " in iid}
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip(" \t,;")]
     if not lines:
         raise InputError(f"{path} is empty.")
+    if is_workbook(path):
+        yield _split(path, lines, "\t")
+        return
     if single_cells and any(line.strip(" ") in single_cells for _, line in lines):
         yield _split(path, lines, "\t")
 

@@ -1,16 +1,26 @@
 """Finding the genotyped sample that an ID stands for."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, some
 from ..runtime import log
-from .lookalikes import altered_ids
+from .lookalikes import loose_ids
 
 REPEAT_ADVICE = "Keep one row per sample; for repeated records, give their mean, and their number as --weights."
+_AS_TEXT = "In a spreadsheet or R, read their column as text."
+_NO_FAMILY = ("", "0", ".", "NA", "-9")
+
+
+class HasSamples(Protocol):
+    samples: pd.DataFrame
+
+
+class NoOverlapError(InputError):
+    """No ID is genotyped, which may only mean that the table was split at the wrong delimiter."""
 
 
 def sample_index(samples: pd.DataFrame) -> pd.Index:
@@ -18,23 +28,17 @@ def sample_index(samples: pd.DataFrame) -> pd.Index:
     return pd.Index(samples["IID"]) if samples["IID"].is_unique else pd.MultiIndex.from_frame(samples[["FID", "IID"]])
 
 
+def samples_and_left_out(cohort: HasSamples | pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame | None]:
+    """The samples in use, and any that filters took out of the same genotypes."""
+    return (cohort, None) if isinstance(cohort, pd.DataFrame) else (cohort.samples, getattr(cohort, "left_out", None))
+
+
 def no_overlap(source: object, ids: Sequence, samples: pd.DataFrame) -> InputError:
-    advice = altered_ids(ids, samples["IID"]) or (
+    return NoOverlapError(
+        f"{source}: none of its sample IDs ({some(ids, 3)}) is among the genotyped ones ({some(samples['IID'], 3)}). "
         "Use the IDs of the genotypes: the second column of a .fam file, or the first of a marker table, which needs "
         "a row per sample and not per marker."
     )
-    return InputError(
-        f"{source}: none of its sample IDs ({some(ids, 3)}) is among the genotyped ones "
-        f"({some(samples['IID'], 3)}). {advice}"
-    )
-
-
-def warn_of_altered_ids(source: object, ids: Sequence[str], positions: np.ndarray, samples: pd.DataFrame) -> None:
-    if (positions < 0).any():
-        strangers, unlisted = np.array(ids, object)[positions < 0], ~np.isin(np.arange(len(samples)), positions)
-        # Those whose IID is known were left out for their FID.
-        if altered := altered_ids(strangers[~_keys(strangers).isin(samples["IID"])], samples["IID"][unlisted]):
-            log.warning(f"{source}: {altered}")
 
 
 def _keys(ids: Sequence[str] | np.ndarray) -> pd.Index:
@@ -42,7 +46,7 @@ def _keys(ids: Sequence[str] | np.ndarray) -> pd.Index:
     return pd.Index(ids, dtype="str").str.normalize("NFC")
 
 
-def locate(samples: pd.DataFrame, iid: Sequence[str], fid: Sequence[str] | None, source: object) -> np.ndarray:
+def locate_exactly(samples: pd.DataFrame, iid: Sequence[str], fid: Sequence[str] | None, source: object) -> np.ndarray:
     """Each row's position among `samples`, or -1. FID counts only where IID alone is not enough."""
     known, given = _keys(samples["IID"]), _keys(iid)
     if known.is_unique and (fid is None or given.is_unique):
@@ -62,45 +66,93 @@ def locate(samples: pd.DataFrame, iid: Sequence[str], fid: Sequence[str] | None,
     return np.where(np.isin(by_iid, by_pair), by_pair, by_iid)
 
 
-def _id_column(frame: pd.DataFrame, samples: pd.DataFrame) -> str | None:
-    """Where `pd.read_csv` leaves the IDs: in a column of text, beside an index of row numbers."""
-    numbered = frame.index.name is None and pd.api.types.is_integer_dtype(frame.index)
-    if not numbered or frame.shape[1] < 2 or frame.index.astype(str).isin(samples["IID"]).all():
-        return None
-    for name, column in frame.select_dtypes(exclude="number").items():
-        # Sires and dams are genotyped too, but repeat.
-        if 2 * column[column.isin(samples["IID"])].nunique() > min(len(frame), len(samples)):
-            return name
-    return None
+def _respelled(given: pd.Index, known: pd.Index, source: object, what: str) -> pd.Index:
+    """The IDs, with each that lost its zeros, case or punctuation spelled as in the genotypes."""
+    if not len(strangers := given[known.unique().get_indexer(given) < 0].unique()):
+        return given
+    originals = known.unique()
+    pairs = pd.DataFrame({"listed": strangers, "key": loose_ids(strangers)}).merge(
+        pd.DataFrame({"genotyped": originals, "key": loose_ids(originals)})
+    )
+    if (pairs := pairs[pairs["key"] != ""]).empty:
+        return given
+    contested = pairs["key"].duplicated(keep=False) | pairs["genotyped"].isin(given)
+    if contested.any():
+        rivals = pairs[pairs["key"] == pairs["key"][contested].iloc[0]]
+        listed = dict.fromkeys([*rivals["listed"], *rivals["genotyped"][rivals["genotyped"].isin(given)]])
+        raise InputError(
+            f"{source}: its {what} {some(listed)} and the genotyped {some(rivals['genotyped'].unique())} differ only "
+            "in leading zeros, case or punctuation, and do not pair one to one. Write each as the genotypes do, "
+            "and delete the rows of samples that are not genotyped."
+        )
+    log.info(
+        f"{source}: {len(pairs):,} {what} are joined to genotyped ones that differ in leading zeros, case or "
+        f"punctuation, such as {pairs['listed'].iloc[0]!r} to {pairs['genotyped'].iloc[0]!r}"
+    )
+    spelling = dict(zip(pairs["listed"], pairs["genotyped"]))
+    return pd.Index([spelling.get(name, name) for name in given], dtype="str")
 
 
-def align(values: Any, samples: pd.DataFrame, what: str) -> pd.DataFrame:
-    """A Python caller's values with a row per sample: joined by ID if they have an index, else by position."""
-    plain = not isinstance(values, pd.Series | pd.DataFrame)
-    if plain:
-        array = np.asarray(values)
-        if array.ndim not in (1, 2):
-            raise InputError(f"{what} must have one or two dimensions; got shape {array.shape}.")
-        values = pd.Series(array) if array.ndim == 1 else pd.DataFrame(array).rename(columns=lambda k: f"{what}{k + 1}")
-    frame = values.to_frame(values.name or what) if isinstance(values, pd.Series) else values
-    frame = frame.rename(columns=str).infer_objects()
-    if frame.columns.has_duplicates:
-        raise InputError(f"{what} has two columns named {some(frame.columns[frame.columns.duplicated()], 1)}.")
-    if "IID" in frame:
-        frame = frame.set_index([name for name in ("FID", "IID") if name in frame])
-    elif not plain and (column := _id_column(frame, samples)):
-        frame = frame.set_index(column)
-    levels = [frame.index.get_level_values(k).astype(str) for k in range(frame.index.nlevels)]
-    unlabelled = frame.index.name is None and frame.index.equals(pd.RangeIndex(len(frame)))
-    if plain or (unlabelled and set(levels[0]) != set(samples["IID"])):
-        if len(frame) != len(samples):
-            raise InputError(f"{what} has {len(frame):,} rows and no IDs, but there are {len(samples):,} samples.")
-        return frame
-    positions = locate(samples, levels[-1], levels[0] if len(levels) > 1 else None, what)
-    joined = positions >= 0
-    if not joined.any():
-        raise no_overlap(what, levels[-1], samples)
-    if (repeats := pd.Index(positions).duplicated() & joined).any():
-        raise InputError(f"{what}: sample {levels[-1][repeats][0]!r} appears twice. {REPEAT_ADVICE}")
-    warn_of_altered_ids(what, levels[-1], positions, samples)
-    return frame[joined].set_axis(positions[joined]).reindex(range(len(samples))).infer_objects()
+def _refuse_damaged(strangers: pd.Index, unlisted: pd.Index, source: object) -> None:
+    """IDs that lost too much to be joined, given those of each side that found no partner."""
+    if not (len(strangers) and len(unlisted)):
+        return
+    rounded = strangers[strangers.str.fullmatch(r"\d([.,]\d+)?[eE]\+\d+")]
+    if len(rounded) and unlisted.str.fullmatch(r"\d{5,}|\d+[eE]\d+").any():
+        raise InputError(
+            f"{source}: {len(rounded):,} of its IDs are in scientific notation, such as {rounded[0]!r}. "
+            f"Export them again. {_AS_TEXT}"
+        )
+
+    def without_accents(ids: pd.Index) -> dict[str, str]:
+        latin = ids[ids.str.contains("[A-Za-z]") & ids.str.contains("[^ ->@-~]")]
+        return dict(zip(latin.str.replace("[^ -~]", "?", regex=True), latin))
+
+    listed, genotyped = without_accents(strangers), without_accents(unlisted)
+    if shared := sorted(listed.keys() & genotyped.keys()):
+        raise InputError(
+            f"{source}: its ID {listed[shared[0]]!r} and the genotyped {genotyped[shared[0]]!r} differ only in "
+            "accented letters, as after a change of encoding. Save both files as UTF-8, or delete that row."
+        )
+
+
+def _refuse_other_families(matched: pd.DataFrame, fid: pd.Index, source: object) -> None:
+    """`fid` is what the table gives for each of the `matched` samples."""
+    differs = np.flatnonzero(fid != _keys(matched["FID"]))
+    listed, genotyped, iid = fid[differs], _keys(matched["FID"].iloc[differs]), matched["IID"].iloc[differs]
+    ours, theirs, own = map(loose_ids, (genotyped, listed, iid))
+    # Programs that need an FID and have none write 0, or the IID again.
+    real = ~listed.isin(_NO_FAMILY) & ~genotyped.isin(_NO_FAMILY) & (ours != own) & (theirs != own)
+    if (clashes := np.flatnonzero(real & (ours != theirs))).size:
+        first = clashes[0]
+        raise InputError(
+            f"{source}: {len(clashes):,} of its IIDs are under another FID than in the genotypes, such as "
+            f"{iid.iloc[first]!r} in {listed[first]!r} and not {genotyped[first]!r}. If they are the same samples, "
+            "correct the FIDs or delete their column; if not, delete those rows."
+        )
+
+
+def locate(
+    cohort: HasSamples | pd.DataFrame,
+    iid: Sequence[str],
+    fid: Sequence[str] | None,
+    source: object,
+    check_families: bool = True,
+) -> np.ndarray:
+    """Each row's position among the cohort's samples, or -1. IDs that a spreadsheet altered are joined if safe."""
+    samples, left_out = samples_and_left_out(cohort)
+    everyone = samples[["FID", "IID"]]
+    if left_out is not None:
+        # A sample that a filter took out still claims its own row, which might otherwise go to a lookalike.
+        claims = left_out if fid is not None else left_out[~left_out["IID"].isin(samples["IID"])].drop_duplicates("IID")
+        everyone = pd.concat([everyone, claims[["FID", "IID"]]], ignore_index=True)
+    known = _keys(everyone["IID"])
+    given, families = _respelled(_keys(iid), known, source, "IDs"), None if fid is None else _keys(fid)
+    if families is not None and not known.is_unique:
+        families = _respelled(families, _keys(everyone["FID"]), source, "FIDs")
+    positions = locate_exactly(everyone, given, families, source)
+    joined = (positions >= 0) & (positions < len(samples))
+    if families is not None and check_families:
+        _refuse_other_families(samples.iloc[positions[joined]], families[joined], source)
+    _refuse_damaged(given[positions < 0], known[: len(samples)].delete(positions[joined]), source)
+    return np.where(joined, positions, -1)

@@ -3,19 +3,21 @@
 import fileinput
 import os
 import zlib
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Set
+from contextlib import contextmanager, suppress
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from ..errors import InputError
+from ..runtime import log
 from .outputs import PathLike
+from .workbooks import is_workbook, sheet_text
 
 _SAVE_AS_TEXT = (
-    'Save it as UTF-8: "CSV UTF-8" in a spreadsheet, whose workbooks cannot be read, or "Out-File -Encoding utf8" '
-    "in PowerShell. The name of a compressed file must end in .gz or .bz2."
+    'Save it as UTF-8 ("CSV UTF-8" in a spreadsheet). The name of a compressed file must end in .gz or .bz2, and '
+    "that of a workbook in .xlsx, .xls or .ods."
 )
 
 
@@ -31,15 +33,31 @@ def reading(path: PathLike) -> Iterator[None]:
         raise InputError(f"Cannot read {path}: {getattr(error, 'strerror', None) or error}.") from None
 
 
-def read_text(path: PathLike) -> str:
-    """A UTF-8 file, compressed if its name says so, with every kind of line end as a newline."""
-    with reading(path), fileinput.hook_compressed(os.fspath(path), "r", encoding="utf-8-sig") as file:
-        text = file.read()
-    if (nul := text.find("\0")) >= 0:
-        line = text.count("\n", 0, nul) + 1
-        raise InputError(f"{path} is not UTF-8 text (line {line} has a zero byte). {_SAVE_AS_TEXT}")
+def _decode(content: bytes, path: PathLike) -> str:
+    # UTF-8 needs no guess, and the library's can be wrong for a table with few words and a sign such as ± in it.
+    with suppress(UnicodeDecodeError):
+        if b"\0" not in content:
+            return content.decode()
+    from charset_normalizer import from_bytes
+
+    if (best := from_bytes(content).best()) is None or "\0" in str(best):
+        raise InputError(f"{path} is not text in any known encoding. {_SAVE_AS_TEXT}")
+    log.info(f"{path} is read as {best.encoding} text")
+    return str(best)
+
+
+def read_text(path: PathLike, sample_ids: Set[str] = frozenset()) -> str:
+    """A file, compressed or a workbook if its name says so, with every kind of line end as a newline.
+
+    Of a workbook's sheets, the one that holds `sample_ids` is read.
+    """
+    with reading(path):
+        if is_workbook(path):
+            return sheet_text(path, sample_ids)
+        with fileinput.hook_compressed(os.fspath(path), "rb") as file:
+            text = _decode(file.read(), path)
     # Files joined end to end keep each one's byte-order mark.
-    return text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
+    return text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
 def read_fields(path: PathLike, at_least: int, spaced: bool = False) -> tuple[list[pa.Array], np.ndarray]:

@@ -1,28 +1,25 @@
 """Deciding whether a trait is quantitative or binary, and which value is the case."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from ..errors import InputError, require_choice, some
 from ..runtime import log
+from .lookalikes import loose_label
+from .transforms import refuse_dominant_records, transformed
 
 _CASE_WORDS = {
-    "case",
-    "cases",
-    "affected",
-    "yes",
-    "y",
-    "true",
-    "positive",
-    "pos",
-    "present",
-    "diseased",
-    "sick",
+    *("case", "cases", "affected", "diseased", "sick"),
+    *("yes", "y", "true", "positive", "pos", "present"),
 }
-_CONTROL_WORDS = {"control", "controls", "ctrl", "unaffected", "healthy", "normal", "no", "negative", "neg", "absent"}
+_CONTROL_WORDS = {
+    *("control", "controls", "ctrl", "unaffected", "healthy", "normal"),
+    *("no", "false", "negative", "neg", "absent"),
+}
+_CODINGS = (["0", "1"], ["1", "2"], ["F", "T"])
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,10 +27,37 @@ class Trait:
     name: str
     values: np.ndarray  # per sample; NaN for missing, and 1 for a case
     case: str | None = None  # the label of the cases of a binary trait
+    control: str | None = None
+    transform: str | None = None
 
     @property
     def binary(self) -> bool:
         return self.case is not None
+
+    def on_scale(self, transform: str | None, ids: pd.Series) -> "Trait":
+        """Naming any transform vouches for extreme records. A binary trait has no scale to change."""
+        if self.binary:
+            return self
+        if transform is None:
+            refuse_dominant_records(self.values, self.name, ids)
+        return replace(self, values=transformed(self.values, transform, self.name, ids), transform=transform)
+
+    def code_alike(self, column: pd.Series, ids: pd.Series) -> "Trait":
+        """Another cohort's records of this trait, read by themselves and then put on this one's scale."""
+        if self.case is None or self.control is None:
+            return code_trait(column, "quantitative").on_scale(self.transform, ids)
+        own = {loose_label(label(level)) for level in column.dropna().unique()}
+        case, control = loose_label(self.case), loose_label(self.control)
+        # A word keeps its meaning from table to table, but 1 does not.
+        if own == {case, control} or (case in own and not case.isdecimal()):
+            return code_trait(column, "binary", self.case)
+        reversed_here = _usual_case(sorted([self.case, self.control])) == self.control
+        if reversed_here or (len(own) == 2 and _usual_case(sorted(own)) is None):
+            raise InputError(
+                f"Trait {self.name!r} has the values {some(sorted(own))} in one table, and in another {self.case!r} "
+                f"for cases and {self.control!r} for controls. Write cases and controls the same way in both."
+            )
+        return code_trait(column, "binary")
 
 
 def label(value: object) -> str:
@@ -42,7 +66,31 @@ def label(value: object) -> str:
 
 
 def _negates(word: str, other: str) -> bool:
-    return bool(re.match(rf"(no|non|not|never|un)([\W_]|{re.escape(other)})", word, re.IGNORECASE))
+    return bool(re.match(rf"(no|non|not|never|un|without)([\W_]|{re.escape(other)}$)", word))
+
+
+def _usual_case(labels: list[str]) -> str | None:
+    """Of two labels in sort order, the one that convention makes the case."""
+    if labels in _CODINGS:
+        return labels[1]
+    first, second = (word.casefold() for word in labels)
+    leaning = [(word in _CASE_WORDS) - (word in _CONTROL_WORDS) for word in (first, second)]
+    if not any(leaning):
+        leaning = [_negates(second, first), _negates(first, second)]
+    return None if leaning[0] == leaning[1] else labels[leaning[1] > leaning[0]]
+
+
+def _choose_case(name: str, labels: list[str], numeric: bool, asked: str | None) -> str:
+    if asked is not None:
+        if matches := [level for level in labels if loose_label(level) == loose_label(label(asked))]:
+            return matches[0]
+        raise InputError(f"Trait {name!r} has the values {some(labels)}; --case {asked} is neither.")
+    if (case := labels[1] if numeric else _usual_case(labels)) is None:
+        raise InputError(
+            f"Trait {name!r} has the values {some(labels)}, and neither is known to mean a case. "
+            f"Say which does, as in --case {labels[0]!r}."
+        )
+    return case
 
 
 def code_trait(column: pd.Series, trait_type: str = "auto", case: str | None = None) -> Trait:
@@ -72,13 +120,8 @@ def code_trait(column: pd.Series, trait_type: str = "auto", case: str | None = N
             f"Trait {name!r} has {len(levels):,} different values ({some(labels)}), which is not "
             f"{'two classes' if numeric else 'numbers or two classes'}. Correct it, or choose with --pheno-name."
         )
-    if case is None:
-        case = labels[0] if labels[0].lower() in _CASE_WORDS or labels[1].lower() in _CONTROL_WORDS else labels[1]
-        if case == labels[1] and _negates(case, labels[0]):
-            log.warning(f"{name}: {case!r} is taken for the case. If it is the control, give --case {labels[0]!r}.")
-    elif case not in labels:
-        raise InputError(f"Trait {name!r} has the values {some(labels)}; --case {case} is neither.")
+    case = _choose_case(name, labels, numeric, case)
     values = np.where(column.isna(), np.nan, (column == levels[labels.index(case)]).fillna(False).astype(float))
     control = labels[1 - labels.index(case)]
     log.info(f"{name} is binary: {np.sum(values == 1):,} cases ({case}), {np.sum(values == 0):,} controls ({control})")
-    return Trait(name, values, case)
+    return Trait(name, values, case, control)

@@ -5,14 +5,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task
-from ..analysis.groups import label_codes
 from ..analysis.study import Study, StudyOptions, prepare_study, report_aliased
 from ..errors import InputError, require_between
 from ..models.baseline import CovariatesOnly
 from ..runtime import log
 from .ceiling import ceiling, estimate_b, heritabilities
 from .comparison import smallest_sufficient
-from .folds import HOLDOUT, FoldPlan, Split
+from .folds import HOLDOUT, FoldPlan, Split, given_folds
 from .nested import nested_outcomes
 from .outcomes import Outcomes, run_grid
 from .recipes import Grid, Recipe, as_numbers
@@ -69,7 +68,7 @@ def collect_scores(
 
 
 def _trait_facts(study: Study, task: Task, grid: Grid, scores: list[Scores], margin: float) -> dict[str, Any]:
-    facts: dict[str, Any] = {"n": int(task.train.sum()), "case": study.traits[task.trait].case}
+    facts: dict[str, Any] = study.facts(task)
     valid = [s for s in scores if s.trait == task.trait and not s.recipe.leaked]
     if not valid:
         raise InputError(f"No selector can fill any of the sizes for {task.trait!r}. Ask for smaller --sizes.")
@@ -151,7 +150,7 @@ def cross_validate(
     grid.min_cluster_size = min_cluster_size
     if nested and not grid.selectors:
         raise InputError("--nested chooses among selectors and sizes. Name them with --select and --sizes.")
-    assigned = int(folds) if isinstance(folds, int | np.integer) else label_codes(folds, cohort.samples, "folds")
+    assigned = int(folds) if isinstance(folds, int | np.integer) else given_folds(folds, cohort)
     plan = FoldPlan(assigned, repeats, cohort.groups, holdout, study.seed)
     if not isinstance(assigned, int) and (unassigned := np.sum(assigned[0] < 0)):
         log.info(f"{unassigned:,} samples are in no fold, so they are always in training")
@@ -179,7 +178,7 @@ def cross_validate(
         "replication_samples_in_training": second and second.in_training,
     }
     traits = {task.trait: _trait_facts(study, task, grid, scores, margin) for task in study.tasks}
-    result = CrossValidation(scores, traits, study.failures, settings)
+    result = CrossValidation(scores, traits, study.failures, settings, study.sample_table())
     if given_b or ((grid.selectors or second) and not all(task.binary for task in study.tasks)):
         _add_ceilings(result, study, second, given_b)
     if len(cohort.covariates.columns) and any(task.binary for task in study.tasks):

@@ -1,13 +1,14 @@
 """Dividing samples into folds."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task, derive_seed
-from ..analysis.groups import deal
+from ..analysis.groups import deal, label_codes
 from ..analysis.study import check_task
-from ..errors import InputError, require_between
+from ..errors import InputError, require_between, some
 
 HOLDOUT = "holdout"
 MIN_TEST_SAMPLES = 3
@@ -22,9 +23,21 @@ class Split:
     final: bool = False  # the test of --holdout; a given fold may bear the same name
 
 
+def given_folds(labels: Any, cohort: Cohort) -> tuple[np.ndarray, list[str]]:
+    """Each sample's fold as a number, or -1, and the folds' names."""
+    codes, names = label_codes(labels, cohort.data, "folds")
+    if (alone := np.flatnonzero(np.bincount(codes[codes >= 0]) == 1)).size:
+        raise InputError(
+            f"--folds: the label {names[alone[0]]!r} makes a fold of one sample, "
+            f"{some(cohort.samples['IID'][codes == alone[0]])}, among the folds {some(names, 12)}. Correct it, or "
+            "write NA to keep that sample in training."
+        )
+    return codes, names
+
+
 @dataclass
 class FoldPlan:
-    folds: int | tuple[np.ndarray, list[str]]  # how many to draw, or the output of `label_codes`
+    folds: int | tuple[np.ndarray, list[str]]  # how many to draw, or the output of `given_folds`
     repeats: int = 1
     groups: np.ndarray | None = None
     holdout: float | None = None

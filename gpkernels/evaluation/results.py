@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from ..data.transforms import with_scale
 from .binary import delong, hosmer_lemeshow
 from .comparison import compare, pairs
 from .scores import CV, Scores
@@ -31,6 +32,7 @@ class CrossValidation:
     traits: dict[str, dict[str, Any]]  # sample counts, and what else is known per trait
     failures: dict[str, str]
     settings: dict[str, Any] = field(default_factory=dict)
+    samples: pd.DataFrame = field(default_factory=pd.DataFrame)  # which were used, and why the others were not
 
     def __repr__(self) -> str:
         table = self.summary
@@ -86,7 +88,7 @@ class CrossValidation:
         table = pd.concat(
             [ids.reset_index(drop=True), keys[["trait"]], pd.DataFrame(columns), keys.iloc[:, 1:]], axis=1
         )
-        return table.assign(observed=np.concatenate([test.observed for _, test in tests]))
+        return with_scale(table.assign(observed=np.concatenate([test.observed for _, test in tests])), self.traits)
 
     @cached_property
     def comparisons(self) -> pd.DataFrame:

@@ -81,6 +81,8 @@ def _notes(facts: dict[str, Any], margin: float) -> Iterator[str]:
 def conclusion(result: CrossValidation, trait: str) -> Conclusion:
     facts = result.traits[trait]
     description = f"{facts['n']:,} samples"
+    if "scale" in facts:
+        description += f", on the {facts['scale']} scale"
     if "h2" in facts:
         description += f", h2 = {facts['h2']:.2f}" + " on the 0/1 scale" * result.best(trait).binary
         description += " (mean of the folds)" * ("h2_se" not in facts)

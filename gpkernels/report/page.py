@@ -101,7 +101,7 @@ def write_figure(result: CrossValidation, trait: str, path: PathLike) -> None:
 
 def write_report(result: CrossValidation, path: PathLike, command: str = "") -> None:
     """One page with no outside files or scripts: the conclusion first, then the evidence."""
-    traits = pd.DataFrame.from_dict(result.traits, orient="index").filter(["n", "case", "h2", "h2_se"])
+    traits = pd.DataFrame.from_dict(result.traits, orient="index").filter(["n", "case", "scale", "h2", "h2_se"])
     page = templates().get_template("page.html")
     text = page.render(
         conclusions=[conclusion(result, trait) for trait in result.traits],
