@@ -19,6 +19,7 @@ def blocks(
 
     Example: gpk blocks --bfile panel --out panel
     """
+    run.will_write(".blocks.det")
     geno = load_genotypes(run, genotypes)
     run.lap("read")
     table = gpk.haplotype_blocks(geno, blocks_max_kb, blocks_min_maf)

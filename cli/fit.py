@@ -1,11 +1,11 @@
 from typing import Annotated, Any
 
 import gpkernels as gpk
-from gpkernels.errors import InputError
-from gpkernels.runtime import import_meanwhile
+from gpkernels.errors import InputError, some
+from gpkernels.runtime import import_meanwhile, log
 
 from .command import command
-from .flags import TableFlags, flag, names
+from .flags import TableFlags, flag, names, switch
 from .genotypes import GenotypeFlags, filters_of, load_genotypes
 from .methods import Groups, ModelFlags, SelectionFlags, build_methods, load_groups, resumable
 from .run import Run
@@ -56,7 +56,8 @@ def _estimate(summary: dict[str, Any], name: str) -> str:
 
 
 def _describe(trait: str, summary: dict[str, Any]) -> str:
-    parts = [f"{trait}: n = {summary['n']:,}"]
+    scale = f" ({summary['scale']} scale)" if "scale" in summary else ""
+    parts = [f"{trait}{scale}: n = {summary['n']:,}"]
     if "h2" in summary:
         parts.append(f"h2 = {_estimate(summary, 'h2')}" + " on the boundary" * summary.get("boundary", False))
         parts.append(f"vg = {summary['vg']:.4g}, ve = {summary['ve']:.4g}")
@@ -65,6 +66,8 @@ def _describe(trait: str, summary: dict[str, Any]) -> str:
     if "mean_grm_diagonal" in summary:
         parts.append(f"mean GRM diagonal {summary['mean_grm_diagonal']:.2f}")
     lines = [", ".join(parts)]
+    if left_out := summary["left_out"]:
+        lines.append("samples not used: " + ", ".join(f"{count:,} ({why})" for why, count in left_out.items()))
     if "h2_liability" in summary:
         shares = f"prevalence {summary['prevalence']:g}, {summary['case_share']:.1%} cases in the sample"
         lines.append(f"liability-scale h2 = {_estimate(summary, 'h2_liability')} at {shares}")
@@ -102,6 +105,9 @@ def fit(
     prevalence: Annotated[
         str | None, flag("The population's share of cases, for h2 on the liability scale.", "K|A=K,B=K")
     ] = None,
+    save_genotypes: Annotated[
+        bool, switch("--save-genotypes", "Write the model file even if it holds training genotypes, as svm's does.")
+    ] = False,
 ) -> None:
     """Train a model on all phenotyped samples, and save it.
 
@@ -110,13 +116,18 @@ def fit(
     from gpkernels.data.outputs import write_rows
     from gpkernels.models.hsq import has_reml
 
+    run.will_write(".pred.tsv", ".samples.tsv", *([".model", ".effects.tsv"] if grm is None else []))
     data = load_genotypes(run, genotypes) if grm is None else _load_grm(run, grm, genotypes)
     phenotypes, options = load_study(run, tables, data, groups)
     models, methods = build_methods(run, method, selection)
     by_reml = names(method.model) == ["gblup"] and method.ancestry != "cluster"
     shares = None if prevalence is None else _read_prevalence(prevalence, phenotypes, by_reml)
-    run.will_write(".model", ".pred.tsv", ".effects.tsv", ".hsq")
+    if by_reml:
+        run.will_write(*([".hsq"] if phenotypes.shape[1] == 1 else run.per_trait(phenotypes, ".hsq")))
+    if method.ancestry == "cluster":
+        run.will_write(".clusters.tsv")
     if "bayesc" in names(method.model):
+        run.will_write(".windows.tsv", ".trace.tsv", *run.per_trait(phenotypes, ".trace.png", ".effects.png"))
         import_meanwhile("matplotlib.figure")
     with resumable(run, method.resume):
         model = gpk.fit(
@@ -129,8 +140,14 @@ def fit(
     run.lap("compute")
 
     run.write_table(".pred.tsv", model.fitted)
+    if model.holds_genotypes and not save_genotypes:
+        log.warning(
+            f"No {run.flags.out}.model is written, since it would hold the genotypes of training samples and sharing "
+            "it would disclose them. To write it, add --save-genotypes."
+        )
+    elif model.predictors:
+        model.save(run.path(".model"), with_genotypes=save_genotypes)
     if model.predictors:
-        model.save(run.path(".model"), with_genotypes=True)
         with open(run.path(".effects.tsv"), "wb") as file:
             for position, trait in enumerate(model.summary):
                 write_rows(file, model.trait_effects(trait), header=position == 0)
@@ -141,5 +158,7 @@ def fit(
         run.write_table(f".{name}.tsv", table)
     if "trace" in model.tables:
         _plot_chains(run, model)
+    if used := dict.fromkeys(name for summary in model.summary.values() for name in summary.get("chromosomes", ())):
+        log.info(f"SNPs were used from {len(used):,} chromosome(s): {some(used, 40)}")
     run.record["traits"], run.failures = model.summary, model.failures
     run.say_some([_describe(trait, summary) for trait, summary in model.summary.items()], ".json")

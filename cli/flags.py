@@ -37,13 +37,14 @@ MinOverlap = Annotated[float, flag("Least share of the score's variance that the
 
 @dataclass
 class CovariateFlags:
-    covar: Annotated[str | None, _tables("Table of covariates.", "FILE")] = None
+    covar: Annotated[list[str] | None, _tables("Table of covariates; may be repeated.", "FILE")] = None
     minus_nine: Annotated[Literal["auto", "missing", "value"], _tables("What -9 means in the tables.")] = "auto"
+    missing_value: Annotated[str | None, _tables("Further codes for missing; NA says there are no others.", "A,B")] = None
 
 
 @dataclass
 class TableFlags(CovariateFlags):
-    pheno: Annotated[str | None, _tables("Table of traits; by default the .fam's sixth column.", "FILE")] = None
+    pheno: Annotated[list[str] | None, _tables("Table of traits; may be repeated. By default the .fam.", "FILE")] = None
     pheno_name: Annotated[str | None, _tables("Traits to use; by default all.", "A,B")] = None
     covar_name: Annotated[str | None, _tables("Covariates to use; by default all of --covar.", "A,B")] = None
     factor: Annotated[str | None, _tables("Covariates whose numbers are codes for levels.", "A,B")] = None
@@ -51,6 +52,7 @@ class TableFlags(CovariateFlags):
     weights: Annotated[str | None, _tables("Column of either table; residual variance is ve/w.", "COLUMN")] = None
     trait_type: Annotated[Literal["auto", "quantitative", "binary"], _tables("How to read the traits.")] = "auto"
     case: Annotated[str | None, _tables("The value that marks a case.", "VALUE")] = None
+    transform: Annotated[Literal["none", "log", "rank"] | None, _tables("Of quantitative traits. Any choice accepts extreme records.")] = None
     solver: Annotated[
         Literal["auto", "exact", "iterative"], _run("Of the mixed model. `iterative` never forms the GRM.")
     ] = "auto"
@@ -59,6 +61,7 @@ class TableFlags(CovariateFlags):
 @dataclass
 class RunFlags:
     out: Annotated[str, _run("Prefix of the output files.", "PREFIX")] = "gpk"
+    overwrite: Annotated[bool, switch("--overwrite", "Replace files that this command did not write.", "Run")] = False
     seed: Annotated[int, _run("Seed of everything random.", "N", min=0)] = 1
     device: Annotated[Literal["auto", "cpu", "gpu"], _run("Where to compute.")] = "auto"
     threads: Annotated[int | None, _run("CPU threads; by default all that the job was given.", "N", min=1)] = None

@@ -22,8 +22,8 @@ def grm(
     from gpkernels.analysis.grm import grm_to_files
     from gpkernels.data.gcta import SUFFIXES
 
-    geno = load_genotypes(run, genotypes)
     run.will_write(*SUFFIXES)
+    geno = load_genotypes(run, genotypes)
     run.lap("read")
     diagonal = grm_to_files(geno, run.scratch, kind, missing).mean()
     run.lap("compute")

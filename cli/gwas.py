@@ -8,7 +8,8 @@ from .tables import load_study
 
 
 def _describe(trait: str, summary: dict[str, Any]) -> str:
-    parts = [f"{trait} ({summary['model']}{', LOCO' * summary['loco']}): n = {summary['n']:,}"]
+    scale = f", {summary['scale']} scale" if "scale" in summary else ""
+    parts = [f"{trait} ({summary['model']}{', LOCO' * summary['loco']}{scale}): n = {summary['n']:,}"]
     if "h2" in summary:
         parts.append(f"h2 = {summary['h2']:.3f}")
     parts.append(f"{summary['snps_tested']:,} SNPs tested")
@@ -51,9 +52,11 @@ def gwas(
     from gpkernels.analysis.gwas import Scans
     from gpkernels.data.outputs import write_rows
 
+    run.will_write(".gwas.tsv")
     geno = load_genotypes(run, genotypes)
     phenotypes, options = load_study(run, tables, geno)
-    run.will_write(".gwas.tsv")
+    if max_plots and not no_plots:
+        run.will_write(*run.per_trait(phenotypes, ".manhattan.png", ".qq.png"))
     scans = Scans.prepare(geno, phenotypes, model, loco, pfilter, options)
     to_plot: list[Any] = []
     with open(run.path(".gwas.tsv"), "wb") as file:

@@ -1,6 +1,5 @@
 """Flags that choose and configure models and selectors."""
 
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
@@ -9,13 +8,13 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import gpkernels as gpk
+from gpkernels.errors import InputError
 from gpkernels.models.registry import MODELS
-from gpkernels.runtime import log
 from gpkernels.selection.registry import SELECTORS
 
 from .flags import Kind, TableFlags, flag, names, switch
 from .run import Run
-from .tables import find_column, table_with
+from .tables import find_column, load_labels, tables_with
 
 _models, _bayes = partial(flag, panel="Models"), partial(flag, panel="Bayes C")
 _selection, _other = partial(flag, panel="Selection"), partial(flag, panel="Other methods")
@@ -97,36 +96,36 @@ def build_methods(run: Run, flags: ModelFlags, selection: SelectionFlags) -> tup
 
 def _families(name: str, tables: TableFlags, genotypes: Any) -> Any:
     """The FIDs, unless they make no groups and a table has a column of this name."""
-    from gpkernels.data.phenotypes import read_labels
-
-    if (path := find_column(name, tables, genotypes)) is None:
+    if (found := find_column(name, tables, genotypes)) is None:
         return name
-    column, fid = read_labels(path, genotypes, name), genotypes.samples["FID"]
+    column, fid = found.labels(name), genotypes.samples["FID"]
     if fid.nunique() == 1 or fid[fid != "0"].is_unique:
         return column
     known = column.notna().to_numpy()
     if (column[known].factorize()[0] != fid[known].factorize()[0]).any():
-        log.warning(f"--groups {name} uses the FIDs. To use the column of {path}, which differs, rename it.")
+        raise InputError(
+            f"--groups {name}: the FIDs and the column {name!r} of {found} make different groups. "
+            "Give --groups FID for the first, or rename the column for the second."
+        )
     return name
 
 
 def load_groups(run: Run, groups: str | None, tables: TableFlags, genotypes: Any) -> Any:
-    from gpkernels.data.phenotypes import read_labels
-
     if groups is None or groups.lower() == "fid":
         return groups
     if groups.lower() == "family":
         return _families(groups, tables, genotypes)
     if Path(groups).is_file():
-        run.reads(groups)
-        return read_labels(groups, genotypes)
-    return read_labels(table_with(groups, "--groups", tables, genotypes), genotypes, groups)
+        return load_labels(run, groups, tables, genotypes)
+    return tables_with(groups, "--groups", tables, genotypes).labels(groups)
 
 
 @contextmanager
 def resumable(run: Run, resume: bool) -> Iterator[None]:
     """Checkpoint the enclosed work. The checkpoints go once the run's outputs are safely written."""
+    from gpkernels.data.checkpoint import discard_checkpoints
+
     folder = Path(f"{run.flags.out}.checkpoint")
     with gpk.checkpoints(folder, resume):
         yield
-    run.afterwards.append(partial(shutil.rmtree, folder, ignore_errors=True))
+    run.afterwards.append(partial(discard_checkpoints, folder))

@@ -9,12 +9,13 @@ import shlex
 import signal
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import typer
 
@@ -26,26 +27,30 @@ from .backend import compile_ahead, start_backend
 from .display import Display
 from .flags import RunFlags
 
+if TYPE_CHECKING:
+    from gpkernels.data.ledger import Ledger
+
 
 @dataclass
 class Run:
     flags: RunFlags
     scratch: Path  # the prefix that outputs are written under until the run has succeeded
-    inputs: list[Path]
+    ledger: "Ledger"
     record: dict[str, Any]  # becomes PREFIX.json
     failures: dict[str, str] = field(default_factory=dict)
     afterwards: list[Callable[[], object]] = field(default_factory=list)  # once the outputs are in place
+    _declared: list[str] = field(default_factory=list)
     _names: dict[str, str] = field(default_factory=dict)
     _lap_started: float = field(default_factory=time.perf_counter)
 
     def reads(self, *paths: str | Path) -> None:
-        self.inputs.extend(map(Path, paths))
+        self.ledger.inputs.extend(map(Path, paths))
+        self.ledger.refuse_inputs(self._declared)
 
     def will_write(self, *suffixes: str) -> None:
-        """Refuse now, rather than after the work, to overwrite an input."""
-        from gpkernels.data.outputs import refuse_overwriting, with_suffix
-
-        refuse_overwriting([with_suffix(self.flags.out, s) for s in (*suffixes, ".json", ".log")], self.inputs)
+        """Refuse now, rather than after the work, to replace an input or a file that this command did not write."""
+        self._declared += suffixes
+        self.ledger.require_free(suffixes)
 
     def path(self, suffix: str) -> Path:
         return Path(f"{self.scratch}{suffix}")
@@ -58,6 +63,9 @@ class Run:
                 name += "_"
             self._names[text] = name
         return self._names[text]
+
+    def per_trait(self, traits: Iterable[str], *suffixes: str) -> list[str]:
+        return [f".{self.file_name(trait)}{suffix}" for trait in traits for suffix in suffixes]
 
     def write_table(self, suffix: str, table: Any, header: bool = True) -> None:
         from gpkernels.data.outputs import write_table
@@ -172,6 +180,7 @@ def running(name: str, flags: RunFlags, arguments: dict[str, Any]) -> Iterator[R
             raise InputError(f"--out {flags.out!r} is a folder. Add a name for the files, as in results/run1.")
         device = start_backend(flags)
         compile_ahead(name, arguments)
+        from gpkernels.data.ledger import KEY, Ledger
         from gpkernels.data.outputs import staged
         from gpkernels.kernels import mesh
 
@@ -182,10 +191,10 @@ def running(name: str, flags: RunFlags, arguments: dict[str, Any]) -> Iterator[R
         # Processes that planned differently would fall out of step.
         stack.enter_context(memory_limit(mesh.least(_megabytes_for_arrays(flags.memory))))
         stack.enter_context(show_progress(Display(bars=not flags.quiet)))
-        inputs: list[Path] = []
-        scratch = stack.enter_context(staged(out, inputs))
+        scratch = stack.enter_context(staged(out))
+        ledger = Ledger(flags.out, name, [], flags.overwrite)
         record = {"version": __version__, "command": name, "arguments": arguments, "seed": flags.seed}
-        run = Run(flags, scratch, inputs, {**record, "device": device, "counts": {}, "timings": {}})
+        run = Run(flags, scratch, ledger, {**record, "device": device, "counts": {}, "timings": {}})
         run.record["timings"]["start"] = round(time.perf_counter() - started, 3)
         log.debug(f"gpkernels {__version__} on {device}: {shlex.join(['gpk', *sys.argv[1:]])}")
         yield run
@@ -196,6 +205,10 @@ def running(name: str, flags: RunFlags, arguments: dict[str, Any]) -> Iterator[R
             log.warning(f"{trait} failed: {problem}")
             run.record.setdefault("failed_traits", {})[trait] = problem
         suffixes = sorted(path.name.removeprefix(scratch.name) for path in scratch.parent.iterdir())
+        run.record[KEY], stale = ledger.settle({suffix: run.path(suffix) for suffix in suffixes})
+        for path in stale:
+            log.info(f"Removing {path}, which an earlier `gpk {name}` wrote and this one does not")
+            run.afterwards.append(partial(path.unlink, missing_ok=True))
         wrote = f"Wrote {flags.out}{', '.join([*suffixes, '.json', '.log'])} in {run.record['timings']['total']:.1f} s"
         log.debug(wrote)
         run.path(".json").write_text(json.dumps(_plain(run.record), indent=2) + "\n", encoding="utf-8")

@@ -1,7 +1,7 @@
 import gpkernels as gpk
 
 from .command import command
-from .flags import TableFlags
+from .flags import TableFlags, names
 from .genotypes import GenotypeFlags, load_genotypes
 from .methods import Groups, SelectionFlags, build_selection, load_groups
 from .run import Run
@@ -16,9 +16,11 @@ def select(
 
     Example: gpk select --bfile mice --pheno mice.pheno --pheno-name HDL --select conditional-block --sizes 500
     """
+    run.will_write(".rank.tsv")
     methods, geno = build_selection(run, selection), load_genotypes(run, genotypes)
     phenotypes, options = load_study(run, tables, geno, groups)
-    run.will_write(".rank.tsv")
+    sizes = [f".{run.file_name(s.label)}.{size}.snps" for s in methods["select"] or [] for size in names(selection.sizes)]
+    run.will_write(*run.per_trait(phenotypes, *sizes))
     result = gpk.select(geno, phenotypes, groups=load_groups(run, groups, tables, geno), **methods, **options)
     run.lap("compute")
     run.write_table(".rank.tsv", result.ranks)

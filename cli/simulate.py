@@ -7,6 +7,8 @@ from .command import command
 from .flags import flag, switch
 from .run import Run
 
+SIMULATED = (".bed", ".bim", ".fam", ".pheno", ".covar", ".genetic.tsv", ".causal.tsv")
+
 
 @dataclass
 class SimulationFlags:
@@ -32,6 +34,7 @@ def simulate(run: Run, settings: SimulationFlags) -> None:
 
     Example: gpk simulate --samples 2000 --snps 50000 --h2 0.4 --major-loci 5 --out sim
     """
+    run.will_write(*SIMULATED)
     gpk.simulate(**asdict(settings), seed=run.flags.seed, out=run.scratch)
     run.lap("compute")
     run.record["counts"].update(samples=settings.samples, snps=settings.snps)

@@ -1,74 +1,87 @@
 """From flags to a study's phenotypes, covariates and weights."""
 
+from collections.abc import Collection, Sequence
 from typing import Any
 
-import gpkernels as gpk
 from gpkernels.errors import InputError, some
 from gpkernels.runtime import log
 
-from .flags import TableFlags, names
+from .flags import CovariateFlags, TableFlags, names
 from .run import Run
 
 
-def find_column(column: str, flags: TableFlags, genotypes: Any) -> str | None:
-    """Whichever of --pheno and --covar has this column."""
-    from gpkernels.data.tables import read_sample_table
+def _open(paths: Sequence[str], flags: CovariateFlags, genotypes: Any, wanted: Sequence[str], stem: str) -> Any:
+    from gpkernels.data.missing_codes import MissingCodes
+    from gpkernels.data.phenotypes import Tables
 
-    for path in filter(None, (flags.pheno, flags.covar)):
-        if column in read_sample_table(path, genotypes.samples, [column]).names:
-            return path
-    return None
+    return Tables(paths, genotypes, wanted, stem, MissingCodes.of(names(flags.missing_value), flags.minus_nine))
 
 
-def table_with(column: str, flag: str, flags: TableFlags, genotypes: Any) -> str:
-    if (path := find_column(column, flags, genotypes)) is None:
+def find_column(column: str, flags: TableFlags, genotypes: Any) -> Any:
+    """The tables of whichever of --pheno and --covar has this column, or None."""
+    opened = (_open(paths, flags, genotypes, [column], "COLUMN") for paths in (flags.pheno, flags.covar) if paths)
+    return next((tables for tables in opened if tables.have(column)), None)
+
+
+def tables_with(column: str, flag: str, flags: TableFlags, genotypes: Any) -> Any:
+    if (tables := find_column(column, flags, genotypes)) is None:
         raise InputError(f"{flag} {column}: neither --pheno nor --covar has a column of that name.")
-    return path
+    return tables
 
 
-def _describe_covariates(table: Any) -> None:
-    """Herds and batches coded by numbers get a slope unless they are named in --factor."""
-    from gpkernels.data.covariates import is_factor
+def load_labels(run: Run, path: str, flags: TableFlags, genotypes: Any) -> Any:
+    from gpkernels.data.phenotypes import read_labels
 
-    factors = [f"{name!r} ({column.nunique():,} levels)" for name, column in table.items() if is_factor(column)]
+    run.reads(path)
+    return read_labels(path, genotypes, missing_value=names(flags.missing_value))
+
+
+def load_model_covariates(flags: CovariateFlags, genotypes: Any, is_factor: dict[str, bool]) -> Any:
+    """The covariates that a saved model was trained with."""
+    wanted, factors = list(is_factor), [name for name, factor in is_factor.items() if factor]
+    return _open(flags.covar or [], flags, genotypes, wanted, "COVAR").covariates(wanted, factors)
+
+
+def _load_covariates(flags: TableFlags, genotypes: Any, skip: Collection[str]) -> Any:
+    from gpkernels.data.covariates import is_factor, refuse_empty
+
+    wanted, factors = names(flags.covar_name), names(flags.factor)
+    if not (paths := flags.covar or flags.pheno):
+        raise InputError("--covar-name and --factor need a table. Give it with --covar FILE.")
+    chosen = wanted if flags.covar else wanted or factors
+    table = _open(paths, flags, genotypes, chosen, "COVAR").covariates(chosen, factors, skip)
+    refuse_empty(table, ", ".join(paths))
+    # Herds and batches coded by numbers get a slope unless they are named in --factor.
+    levels = [f"{name!r} ({column.nunique():,} levels)" for name, column in table.items() if is_factor(column)]
     if numbers := [name for name, column in table.items() if not is_factor(column)]:
         log.info(f"Covariates with one slope each: {some(numbers, 12)}")
-    if factors:
-        log.info(f"Covariates as factors: {', '.join(factors)}")
+    if levels:
+        log.info(f"Covariates as factors: {', '.join(levels)}")
+    return table
 
 
 def load_study(run: Run, flags: TableFlags, genotypes: Any, *reserved: str | None) -> tuple[Any, dict[str, Any]]:
     """The phenotypes, and the options that go with them. `reserved` columns are neither traits nor covariates."""
+    from gpkernels.data.missing_codes import NO_CODES
     from gpkernels.data.phenotypes import fam_phenotype
 
-    run.reads(*filter(None, (flags.pheno, flags.covar)))
-    if flags.pheno is None and flags.pheno_name:
+    run.reads(*flags.pheno or [], *flags.covar or [])
+    if not flags.pheno and flags.pheno_name:
         raise InputError("--pheno-name needs a table of traits. Give it with --pheno FILE.")
-    traits, wanted, factors = names(flags.pheno_name), names(flags.covar_name), names(flags.factor)
-    options: dict[str, Any] = {
-        "pcs": flags.pcs,
-        "trait_type": flags.trait_type,
-        "case": flags.case,
-        "solver": flags.solver,
-        "seed": run.flags.seed,
-    }
-    special = [name for name in (flags.weights, *reserved) if name and name not in traits + wanted + factors]
+    options = {name: getattr(flags, name) for name in ("pcs", "trait_type", "case", "transform", "solver")}
+    options.update(seed=run.flags.seed, missing_value=NO_CODES)  # the readers have dealt with codes
+    traits, special = names(flags.pheno_name), [name for name in (flags.weights, *reserved) if name]
 
-    if flags.covar or wanted or factors:
-        if (path := flags.covar or flags.pheno) is None:
-            raise InputError("--covar-name and --factor need a table. Give it with --covar FILE.")
-        chosen = wanted if flags.covar else wanted or factors
-        table = gpk.read_covariates(path, genotypes, chosen, factors, flags.minus_nine)
-        options["covariates"] = table.drop(columns=special + ([] if wanted else traits), errors="ignore")
-        _describe_covariates(options["covariates"])
-        if path == flags.pheno:
-            special += [name for name in options["covariates"] if name not in traits]
+    if flags.covar or flags.covar_name or flags.factor:
+        options["covariates"] = _load_covariates(flags, genotypes, special + traits)
+        if not flags.covar or set(flags.covar) & set(flags.pheno or []):
+            special += list(options["covariates"])
     if flags.weights:
-        path = table_with(flags.weights, "--weights", flags, genotypes)
-        options["weights"] = gpk.read_phenotypes(path, genotypes, [flags.weights], flags.minus_nine)
-    if flags.pheno is None:
-        phenotypes = fam_phenotype(genotypes)
+        options["weights"] = tables_with(flags.weights, "--weights", flags, genotypes).covariates([flags.weights])
+    if flags.pheno:
+        tables = _open(flags.pheno, flags, genotypes, traits, "PHENO")
+        phenotypes = tables.traits(traits, special, flags.trait_type, flags.case)
     else:
-        phenotypes = gpk.read_phenotypes(flags.pheno, genotypes, traits, flags.minus_nine)
+        phenotypes = fam_phenotype(genotypes, flags.trait_type, flags.minus_nine, names(flags.missing_value))
     run.lap("read")
-    return phenotypes.drop(columns=special, errors="ignore"), options
+    return phenotypes, options

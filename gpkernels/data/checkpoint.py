@@ -1,8 +1,9 @@
 """Saving unfinished work, so that an interrupted job can go on where it stopped."""
 
 import hashlib
+import re
 import time
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any
@@ -12,15 +13,26 @@ import numpy as np
 from ..kernels.mesh import is_writer
 from ..runtime import scoped
 from .archive import Migrations, read_archive, write_archive
-from .outputs import PathLike
+from .outputs import PathLike, clear_abandoned_scratch
 
 SUFFIX = ".state"
+_OWN_FILE = re.compile(rf"[0-9a-f]{{24}}-(all|[0-9a-f]{{24}}){re.escape(SUFFIX)}")
 _settings: ContextVar[tuple[Path, bool, float] | None] = ContextVar("checkpoints", default=None)
 
 
 def checkpoints(directory: PathLike, resume: bool = True, every: float = 10.0) -> AbstractContextManager[None]:
     """Save the enclosed jobs' state in `directory` every so many seconds, and with `resume` start from it."""
     return scoped(_settings, (Path(directory), resume, every))
+
+
+def discard_checkpoints(directory: Path) -> None:
+    """Delete the state files, and then the folder unless it holds anything else."""
+    with suppress(OSError):
+        for path in directory.iterdir():
+            if _OWN_FILE.fullmatch(path.name):
+                path.unlink()
+        clear_abandoned_scratch(directory)
+        directory.rmdir()
 
 
 def fingerprint(*inputs: Any) -> str:
