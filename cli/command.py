@@ -12,7 +12,6 @@ from typer.core import TyperCommand
 from .flags import RunFlags
 from .run import running
 
-
 # Flags that take names between commas. Given again, they add to that list, as those that take a list of files do.
 _COMMA_LISTS = (
     *("pheno_name", "covar_name", "factor", "missing_value", "chr", "not_chr", "exclude_region"),

@@ -1,7 +1,7 @@
 import gpkernels as gpk
 
 from .command import command
-from .cv import TABLES, publish
+from .cv import publish
 from .run import Run
 from .simulate import SIMULATED
 
@@ -15,7 +15,7 @@ def demo(run: Run) -> None:
     from gpkernels.report.page import write_figure
     from gpkernels.selection.spaced import Spaced
 
-    run.will_write(*SIMULATED, *TABLES, ".html", ".svg")
+    run.will_write(*SIMULATED, ".html", ".svg")
     seed = run.flags.seed
     data = gpk.simulate(
         1500, 20_000, h2=0.6, causal=300, major_loci=8, populations=3, fst=0.05, seed=seed, out=run.scratch

@@ -39,7 +39,9 @@ MinOverlap = Annotated[float, flag("Least share of the score's variance that the
 class CovariateFlags:
     covar: Annotated[list[str] | None, _tables("Table of covariates; may be repeated.", "FILE")] = None
     minus_nine: Annotated[Literal["auto", "missing", "value"], _tables("What -9 means in the tables.")] = "auto"
-    missing_value: Annotated[str | None, _tables("Further codes for missing; NA says there are no others.", "A,B")] = None
+    missing_value: Annotated[str | None, _tables("Further codes for missing; NA says there are no others.", "A,B")] = (
+        None
+    )
 
 
 @dataclass
@@ -52,7 +54,9 @@ class TableFlags(CovariateFlags):
     weights: Annotated[str | None, _tables("Column of either table; residual variance is ve/w.", "COLUMN")] = None
     trait_type: Annotated[Literal["auto", "quantitative", "binary"], _tables("How to read the traits.")] = "auto"
     case: Annotated[str | None, _tables("The value that marks a case.", "VALUE")] = None
-    transform: Annotated[Literal["none", "log", "rank"] | None, _tables("Of quantitative traits. Any choice accepts extreme records.")] = None
+    transform: Annotated[
+        Literal["none", "log", "rank"] | None, _tables("Of quantitative traits. Any choice accepts extreme records.")
+    ] = None
     solver: Annotated[
         Literal["auto", "exact", "iterative"], _run("Of the mixed model. `iterative` never forms the GRM.")
     ] = "auto"

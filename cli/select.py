@@ -19,7 +19,9 @@ def select(
     run.will_write(".rank.tsv")
     methods, geno = build_selection(run, selection), load_genotypes(run, genotypes)
     phenotypes, options = load_study(run, tables, geno, groups)
-    sizes = [f".{run.file_name(s.label)}.{size}.snps" for s in methods["select"] or [] for size in names(selection.sizes)]
+    sizes = [
+        f".{run.file_name(s.label)}.{size}.snps" for s in methods["select"] or [] for size in names(selection.sizes)
+    ]
     run.will_write(*run.per_trait(phenotypes, *sizes))
     result = gpk.select(geno, phenotypes, groups=load_groups(run, groups, tables, geno), **methods, **options)
     run.lap("compute")

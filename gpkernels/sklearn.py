@@ -13,7 +13,6 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from .analysis.study import StudyOptions, prepare_study
 from .data.coding import Coding, CodingName
-from .data.frames import refuse_relationship_matrix
 from .data.genotypes import Genotypes
 from .data.missing_codes import NO_CODES
 from .errors import InputError, some
@@ -66,7 +65,6 @@ class _Adapter(BaseEstimator):
     def _training(self, X: Any, y: Any, **checks: Any) -> tuple[np.ndarray, np.ndarray]:
         _refuse_other_order(X, y)
         X, y = validate_data(self, X, y, ensure_all_finite="allow-nan", ensure_min_samples=_FEWEST_SAMPLES, **checks)
-        refuse_relationship_matrix(X)
         self.coding_ = Coding.learn(X, self.coding)
         return self.coding_.dosages(X), y
 
@@ -78,7 +76,15 @@ class _Adapter(BaseEstimator):
 class _ModelAdapter(_Adapter):
     _parameter = "model"
 
-    def __init__(self, model: str | Model = "gblup", *, pcs: int = 0, coding: CodingName = "auto", seed: int = 1, check_y: bool = True):
+    def __init__(
+        self,
+        model: str | Model = "gblup",
+        *,
+        pcs: int = 0,
+        coding: CodingName = "auto",
+        seed: int = 1,
+        check_y: bool = True,
+    ):
         self.model = model
         self.pcs = pcs
         self.coding = coding

@@ -13,8 +13,8 @@ import pandas as pd
 
 from ..data.checkpoint import fingerprint
 from ..data.covariates import Encoding, independent_columns
-from ..data.gcta import Grm
 from ..data.frames import align
+from ..data.gcta import Grm
 from ..data.genotypes import Genotypes, centred_table
 from ..data.joining import HasSamples
 from ..data.transforms import normal_scores

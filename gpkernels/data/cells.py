@@ -51,9 +51,11 @@ def as_values(table: SampleTable, name: str, codes: MissingCodes) -> np.ndarray 
         return as_labels(table, name, codes)
 
     refuse = partial(_refuse, table, name)
-    refuse(telling & ~numeric, 
+    refuse(
+        telling & ~numeric,
         "is not a number. Correct it, or write NA. Name a word for missing in --missing-value, "
-        "and a column of codes in --factor.")
+        "and a column of codes in --factor.",
+    )
     commas, points = telling & _matches(text, ","), telling & _matches(text, r"\.")
     if commas.any():
         if points.any():

@@ -9,19 +9,6 @@ from ..errors import InputError, some
 from .joining import REPEAT_ADVICE, HasSamples, locate, no_overlap, samples_and_left_out
 from .lookalikes import KnownIds, one_spelling
 
-_LEAST_SQUARE = 10  # a smaller matrix may be symmetric by chance
-
-
-def refuse_relationship_matrix(values: np.ndarray) -> None:
-    """For a matrix that was given as genotypes."""
-    if len(values) != values.shape[1] or len(values) < _LEAST_SQUARE:
-        return
-    if np.ptp(values[0].astype(float)) and all(np.allclose(a, b, atol=1e-6) for a, b in zip(values, values.T)):
-        raise InputError(
-            f"The genotypes are a symmetric {len(values):,} x {len(values):,} matrix, so they look like relationships "
-            "and not samples by SNPs. To fit on a relationship matrix, wrap it in `gpk.Grm`."
-        )
-
 
 def _is_unnamed_integers(index: pd.Index) -> bool:
     return index.name is None and pd.api.types.is_integer_dtype(index)

@@ -124,7 +124,12 @@ def _find_header(rows: Rows, known: KnownIds, wanted: Sequence[str]) -> tuple[li
 
 
 def _id_columns(
-    header: list[str] | None, body: list[list[str]], samples: pd.DataFrame, known: KnownIds, wanted: Sequence[str], path: PathLike
+    header: list[str] | None,
+    body: list[list[str]],
+    samples: pd.DataFrame,
+    known: KnownIds,
+    wanted: Sequence[str],
+    path: PathLike,
 ) -> tuple[int | None, int]:
     """Where FID and IID are: by name, or else by which column holds the most genotyped IDs."""
     keywords = list(map(_keyword, header or []))
@@ -184,13 +189,13 @@ def _are_family_ids(heading: str | None, cells: np.ndarray, samples: pd.DataFram
     return _keyword(heading) == "FID" or (_keyword(heading) in _FAMILY_HEADINGS and not families.isdisjoint(cells))
 
 
-def _refuse_ragged(
-    rows: Rows, start: int, expected: int, known: KnownIds, joined: np.ndarray, path: PathLike
-) -> None:
+def _refuse_ragged(rows: Rows, start: int, expected: int, known: KnownIds, joined: np.ndarray, path: PathLike) -> None:
     """A row of a genotyped sample with too few or too many cells, which may be under the wrong headings."""
     for row, found, line, is_joined in zip(rows.cells[start:], rows.widths[start:], rows.lines[start:], joined):
         # A row that lost its FID has its IID in the wrong place, and so is not joined.
-        short = found < expected and (is_joined or row[0] in known.exact or known.exact.intersection(row[0].split()[1:2]))
+        short = found < expected and (
+            is_joined or row[0] in known.exact or known.exact.intersection(row[0].split()[1:2])
+        )
         if short or (is_joined and len(row) > expected):
             raise InputError(
                 f"{path}, line {line}: found {found if short else len(row)} fields, expected {expected}. "
