@@ -13,7 +13,7 @@ from .flags import MinOverlap, TableFlags, flag, listed, switch
 from .genotypes import GenotypeFlags, load_genotypes, open_by_name
 from .methods import Groups, ModelFlags, SelectionFlags, build_methods, load_groups, resumable
 from .run import Run
-from .tables import find_column, load_study
+from .tables import find_column, load_labels, load_study
 
 _TABLES = {
     ".cv.tsv": "metrics",
@@ -22,6 +22,7 @@ _TABLES = {
     ".compare.tsv": "comparisons",
     ".binary.tsv": "binary",
     ".leak-audit.tsv": "leak_audit",
+    ".samples.tsv": "samples",
 }
 _replication = partial(flag, panel="Replication")
 
@@ -29,8 +30,8 @@ _replication = partial(flag, panel="Replication")
 @dataclass
 class ReplicationFlags:
     replication: Annotated[str | None, _replication("A second cohort, which every fold predicts.", "GENOTYPES")] = None
-    replication_pheno: Annotated[str | None, _replication("Its traits; by default --pheno.", "FILE")] = None
-    replication_covar: Annotated[str | None, _replication("Its covariates; by default --covar.", "FILE")] = None
+    replication_pheno: Annotated[list[str] | None, _replication("Its traits; by default --pheno.", "FILE")] = None
+    replication_covar: Annotated[list[str] | None, _replication("Its covariates; by default --covar.", "FILE")] = None
     replication_groups: Annotated[str | None, _replication("What its bootstrap resamples, as --groups.", "WHAT")] = None
     min_overlap: MinOverlap = 0.75
 
@@ -61,12 +62,9 @@ def _load_replication(
 
 
 def _load_folds(run: Run, name: str, tables: TableFlags, genotypes: Any) -> Any:
-    from gpkernels.data.phenotypes import read_labels
-
-    if not Path(name).exists() and (path := find_column(name, tables, genotypes)):
-        return read_labels(path, genotypes, name)
-    run.reads(name)
-    return read_labels(name, genotypes)
+    if not Path(name).exists() and (found := find_column(name, tables, genotypes)):
+        return found.labels(name)
+    return load_labels(run, name, tables, genotypes)
 
 
 def publish(run: Run, result: "gpk.CrossValidation") -> None:

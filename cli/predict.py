@@ -9,6 +9,7 @@ from .command import command
 from .flags import CovariateFlags, MinOverlap
 from .genotypes import GenotypeFlags, load_genotypes
 from .run import Run
+from .tables import load_model_covariates
 
 _SCORING_SUFFIXES = (".txt", ".tsv", ".gz")
 _MODEL_HELP = f"A .model file from `gpk fit`, or a PGS Catalog scoring file ({', '.join(_SCORING_SUFFIXES)})."
@@ -36,7 +37,7 @@ def predict(
 
     Example: gpk predict hdl.model --bfile new_litter --out new_litter
     """
-    run.reads(model_file, *filter(None, [tables.covar]))
+    run.reads(model_file, *tables.covar or [])
     run.will_write(".pred.tsv")
     if model_file.lower().endswith(_SCORING_SUFFIXES):
         if tables.covar:
@@ -44,8 +45,7 @@ def predict(
         return _apply_scoring_file(run, model_file, genotypes, min_overlap)
     model, geno, covariates = gpk.load_model(model_file), load_genotypes(run, genotypes), None
     if tables.covar and model.covariates:
-        factors = [name for name, is_factor in model.covariates.items() if is_factor]
-        covariates = gpk.read_covariates(tables.covar, geno, list(model.covariates), factors, tables.minus_nine)
+        covariates = load_model_covariates(tables, geno, model.covariates)
     run.lap("read")
     table = model.predict(geno, covariates, min_overlap)
     run.lap("compute")

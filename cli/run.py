@@ -4,6 +4,7 @@ import io
 import json
 import logging
 import math
+import os
 import re
 import shlex
 import signal
@@ -172,6 +173,12 @@ def _megabytes_for_arrays(memory: int | None) -> int:
     return memory - PROGRAM_MEGABYTES
 
 
+def _files_among(arguments: dict[str, Any]) -> list[Path]:
+    """The inputs that are named outright. Commands add those behind a prefix as they open them."""
+    given = (value if isinstance(value, list) else [value] for name, value in arguments.items() if name != "out")
+    return [Path(item) for items in given for item in items if isinstance(item, str) and os.path.isfile(item)]
+
+
 @contextmanager
 def running(name: str, flags: RunFlags, arguments: dict[str, Any]) -> Iterator[Run]:
     started = time.perf_counter()
@@ -192,7 +199,7 @@ def running(name: str, flags: RunFlags, arguments: dict[str, Any]) -> Iterator[R
         stack.enter_context(memory_limit(mesh.least(_megabytes_for_arrays(flags.memory))))
         stack.enter_context(show_progress(Display(bars=not flags.quiet)))
         scratch = stack.enter_context(staged(out))
-        ledger = Ledger(flags.out, name, [], flags.overwrite)
+        ledger = Ledger(flags.out, name, _files_among(arguments), flags.overwrite)
         record = {"version": __version__, "command": name, "arguments": arguments, "seed": flags.seed}
         run = Run(flags, scratch, ledger, {**record, "device": device, "counts": {}, "timings": {}})
         run.record["timings"]["start"] = round(time.perf_counter() - started, 3)

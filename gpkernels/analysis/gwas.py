@@ -88,7 +88,7 @@ class Scans:
         task, flagged = tests.task, np.bincount(tests.status[tests.status > 0], minlength=len(Status))
         flagged[Status.OK] = len(tests.status) - flagged.sum()
         summary = {
-            "n": int(task.train.sum()),
+            **self.study.facts(task),
             **({"cases": int(np.sum(task.y == 1))} if task.binary else {}),
             **tests.null,
             "inflation": tests.inflation,

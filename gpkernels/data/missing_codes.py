@@ -29,7 +29,7 @@ def _as_number(text: str) -> float | None:
 
 
 def _is_below_all(code: float, others: np.ndarray) -> bool:
-    return not others.size or others.min() >= 0 or others.min() - code >= 2 * others.std()
+    return bool(not others.size or others.min() >= 0 or others.min() - code >= 2 * others.std())
 
 
 def _stands_out(code: float, count: int, others: np.ndarray) -> bool:
@@ -93,7 +93,7 @@ class MissingCodes:
                     f"{place} has -9 in {count:,} rows, among other values down to {others.min():g}, so it may be "
                     "real or a code for missing. Say which with --minus-nine value or --minus-nine missing."
                 )
-            elif code in suspects and others.size and (clear or _stands_out(code, count, others)):
+            elif code in suspects and others.size and (clear or _stands_out(code, int(count), others)):
                 option = "--missing-value {}" if from_file else "missing_value='{}'"
                 raise InputError(
                     f"{place} has {code:.8g} in {count:,} rows, unlike its other values, from {others.min():g} to "

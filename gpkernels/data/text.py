@@ -15,6 +15,11 @@ from ..runtime import log
 from .outputs import PathLike
 from .workbooks import is_workbook, sheet_text
 
+# What Windows saves. Left to itself, the library also tries rare code pages, and may prefer one.
+_ENCODINGS = [
+    *("utf_16", "utf_16_le", "utf_16_be", "utf_32", "cp932", "cp949", "cp950", "gb18030"),
+    *(f"cp{page}" for page in (874, *range(1250, 1259))),
+]
 _SAVE_AS_TEXT = (
     'Save it as UTF-8 ("CSV UTF-8" in a spreadsheet). The name of a compressed file must end in .gz or .bz2, and '
     "that of a workbook in .xlsx, .xls or .ods."
@@ -40,7 +45,7 @@ def _decode(content: bytes, path: PathLike) -> str:
             return content.decode()
     from charset_normalizer import from_bytes
 
-    if (best := from_bytes(content).best()) is None or "\0" in str(best):
+    if (best := from_bytes(content, cp_isolation=_ENCODINGS).best()) is None or "\0" in str(best):
         raise InputError(f"{path} is not text in any known encoding. {_SAVE_AS_TEXT}")
     log.info(f"{path} is read as {best.encoding} text")
     return str(best)

@@ -9,10 +9,10 @@ import pandas as pd
 from ..analysis.cohort import Cohort
 from ..analysis.groups import group_codes
 from ..analysis.study import Study
+from ..data.frames import align
 from ..data.genotypes import Genotypes
-from ..data.joining import align, locate
+from ..data.joining import locate_exactly
 from ..data.matching import MIN_OVERLAP, match_variants
-from ..data.traits import code_trait
 from ..errors import InputError, some
 from ..models.fitted import report_covariates
 from ..runtime import log
@@ -49,20 +49,22 @@ class ReplicationCohort:
         groups = group_codes(given.groups, geno.samples)
         self.groups = np.arange(geno.n_samples) if groups is None else groups
 
-        table = align(given.phenotypes, geno.samples, "trait")
+        table = align(given.phenotypes, geno, "trait")
         if len(table.columns) == len(study.traits) == 1:
             table.columns = list(study.traits)
         known = np.full(geno.n_samples, -1)
         if named:
-            known = locate(training.samples, list(geno.samples["IID"]), list(geno.samples["FID"]), "Replication")
+            known = locate_exactly(
+                training.samples, list(geno.samples["IID"]), list(geno.samples["FID"]), "Replication"
+            )
         self.test: dict[str, np.ndarray] = {}
         self.observed: dict[str, np.ndarray] = {}
         self.in_training: dict[str, int] = {}
         for task in study.tasks:
-            name, trait = task.trait, study.traits[task.trait]
+            name = task.trait
             if name not in table:
                 raise InputError(f"The replication phenotypes have no trait {name!r}; found {some(table.columns)}.")
-            values = code_trait(table[name], "binary" if trait.binary else "quantitative", trait.case).values
+            values = study.observed_elsewhere(name, table[name], geno.samples["IID"])
             trained = (known >= 0) & task.train[known] & ~np.isnan(values)
             if trained.any():
                 log.info(f"{name}: {trained.sum():,} replication samples are also in training, and are left out")

@@ -16,6 +16,7 @@ from ..data.covariates import Encoding
 from ..data.genotypes import Genotypes
 from ..data.matching import MIN_OVERLAP, match_variants, names_alleles, warn_of_other_coding
 from ..data.outputs import PathLike
+from ..data.transforms import with_scale
 from ..errors import InputError, some
 from ..runtime import log
 from .base import Fit, Model, Prediction, Predictor, predict_all
@@ -38,7 +39,7 @@ def prediction_table(
 
 
 def _summarise(study: Study, task: Task, fit: Fit) -> dict[str, Any]:
-    summary = {"n": int(task.train.sum()), "case": study.traits[task.trait].case, **fit.summary}
+    summary = study.facts(task, fit.predictor.snps if fit.predictor else None) | fit.summary
     if task.binary:
         summary["case_share"] = float(task.y[task.train].mean())
     if has_reml(summary):
@@ -82,7 +83,8 @@ class FittedModel:
             prediction_table(cohort.samples, name, fit.predictions(cohort), fit.reliability)
             for name, fit in fits.items()
         ]
-        result.fitted, result.failures = pd.concat(rows, ignore_index=True), study.failures
+        result.fitted, result.failures = with_scale(pd.concat(rows, ignore_index=True), summary), study.failures
+        result.tables["samples"] = study.sample_table()
         for key in dict.fromkeys(key for fit in fits.values() for key in fit.tables):
             parts = {name: fit.tables[key] for name, fit in fits.items() if key in fit.tables}
             result.tables[key] = pd.concat(parts, names=["trait"]).reset_index("trait").reset_index(drop=True)
@@ -156,7 +158,7 @@ class FittedModel:
         cohort = Cohort.to_predict(match.genotypes, covariates, frequencies, self.pc_loadings)
         averaged = report_covariates(cohort, [predictor.encoding for predictor in predictors])
         rows = [prediction_table(geno.samples, *pair) for pair in zip(self.predictors, predict_all(predictors, cohort))]
-        table = pd.concat(rows, ignore_index=True)
+        table = with_scale(pd.concat(rows, ignore_index=True), self.summary)
         table.attrs.update(matching=match.report, samples_at_average_covariates=averaged)
         return table
 

@@ -40,10 +40,10 @@ def traits():
         ("--pheno-name y", {"y": np.arange(203) - 9}, "--minus-nine"),
         ("--pheno-name y --covar-name z", {"y": range(203), "z": range(203)}, "determine trait 'y' exactly"),
         ("--weights w", {"w": np.arange(203) - 1}, "'id1' has -1"),
-        ("--covar-name z", {"z": np.nan}, "No training sample has trait 'trait1' together with every covariate"),
+        ("--covar-name z", {"z": np.nan}, "s.csv: the column 'z' is empty"),
         ("--weights w", {}, "neither --pheno nor --covar"),
         ("--covar absent.txt", {}, "Cannot read absent.txt"),
-        ("--covar s.bed", {}, "s.bed is not UTF-8"),
+        ("--covar s.bed", {}, "s.bed is not text"),
         ("--maf 0.7", {}, "--maf must be between 0 and 0.5"),
         ("--chr 22", {}, "--chr leaves none"),
         ("--extract s.fam", {}, "s.fam: none of its IDs"),
@@ -120,5 +120,5 @@ def test_a_failed_write_leaves_earlier_results_intact(fit, monkeypatch, failure)
 
     Path("gpk.pred.tsv").write_text("earlier")
     monkeypatch.setattr("gpkernels.models.fitted.write_archive", fail)
-    assert "No output was changed" in fit(status=1)
+    assert "No output was changed" in fit("--overwrite", status=1)
     assert Path("gpk.pred.tsv").read_text() == "earlier"

@@ -71,15 +71,15 @@ def rewrite(name, change):
 @pytest.mark.parametrize("command", COMMANDS)
 def test_bad_files_are_refused_and_nothing_is_written(run, command):
     Path("strangers").write_text("nobody\n")
-    Path("wide").write_text("id1\n", encoding="utf-16")
     shutil.copy("s.fam", result(command))
     before = set(Path().iterdir())
     for flag in ("--keep", "--remove", "--extract", "--exclude"):
-        assert "strangers: none of its" in run(command, flag, "strangers", status=2)
-    assert "wide is not UTF-8" in run(command, "--keep", "wide", status=2)
+        assert "strangers: none of its" in run(command, flag, "strangers", "--overwrite", status=2)
+    assert "s.bed is not text" in run(command, "--keep", "s.bed", "--overwrite", status=2)
+    assert "--overwrite" in run(command, status=2)
     assert "would overwrite an input" in run(command, "--keep", result(command), status=2)
     os.truncate("s.bed", 30_000)
-    assert "s.bed has 30,000 bytes" in run(command, status=2)
+    assert "s.bed has 30,000 bytes" in run(command, "--overwrite", status=2)
     assert set(Path().iterdir()) == before and result(command).read_text() == Path("s.fam").read_text()
 
 
@@ -91,7 +91,7 @@ def test_a_full_disk_leaves_earlier_results(run, command, monkeypatch):
     result(command).write_text("earlier")
     before = set(Path().iterdir())
     monkeypatch.setattr("gpkernels_cli.run._plain", fail)  # the last step before the outputs take their names
-    assert "No output was changed" in run(command, status=1)
+    assert "No output was changed" in run(command, "--overwrite", status=1)
     assert result(command).read_text() == "earlier" and set(Path().iterdir()) == before
 
 
@@ -157,7 +157,10 @@ def test_tables_are_refused_alike(run, table, command):
         (table.assign(y=np.arange(203) % 3), "--trait-type"),
         (table.assign(y="case"), "only the value 'case'"),
         (pd.concat([table, table[:1]]), "'id1' is on lines 2 and 205"),
-        (table.rename(index=str.upper), "such as 'ID1' from 'id1'"),
+        (pd.concat([table, table[:1].rename(index=str.upper)]), "'ID1', 'id1' and the genotyped 'id1'"),
+        (table.assign(y=table["y"].mask(table.index == "id7", 9999)), "--missing-value 9999"),
+        (table.assign(y=table["y"].mask(table.index == "id7", 184)), "184 for sample 'id7'"),
+        (table.assign(y=np.where(table["y"] > 0, "tall", "short")), "--case"),
     ]:
         changed.to_csv("t.csv")
         assert message in run(command, status=2)
@@ -193,12 +196,12 @@ def test_a_grm_is_refused_when_not_even_a_strip_fits(cli):
     assert "MB of memory" in cli("grm", "--bfile", "taller", "--memory", PROGRAM_MEGABYTES + 1, status=2)
 
 
-def test_folds_and_groups_from_r(run, table):
+def test_folds_and_groups_from_r(run, cli, table):
     labels = dict(zip(table.index, np.arange(203) % 3 + 1))
     rows = [f'"{k}" "{iid}" {label}' for k, (iid, label) in enumerate(reversed(labels.items()), 1)]
     Path("labels").write_text("\n".join(['"animal" "set"', *rows]))
-    for flag in ("--folds", "--groups"):
-        run("cv", flag, "labels")
+    for flags in (["--folds"], ["--folds", 3, "--groups"]):
+        cli("cv", "--bfile", "s", "--pheno", "t.csv", *flags, "labels")
         found = read_tsv("gpk.pred.tsv")
         assert len(found) == 203 and len(set(zip(found["fold"], found["IID"].map(labels)))) == 3
 

@@ -33,11 +33,11 @@ def test_a_family_column_stands_in_for_absent_fids(cli, lines):
     assert (held_out.groupby(family)["fold"].nunique() == 1).all()
 
 
-def test_fids_come_before_a_family_column_that_differs(cli, small, small_prefix):
-    for family, warned in ((np.arange(203) % 7, True), ("F" + small.genotypes.samples["FID"].to_numpy(), False)):
+def test_a_family_column_must_agree_with_real_fids(cli, small, small_prefix):
+    for family, status in ((np.arange(203) % 7, 2), ("F" + small.genotypes.samples["FID"].to_numpy(), 0)):
         small.phenotypes[["trait1"]].assign(Family=family).to_csv("y.csv")
-        output = cli("fit", "--bfile", small_prefix, "--pheno", "y.csv", "--groups", "Family")
-        assert ("--groups Family uses the FIDs" in output) == warned
+        output = cli("fit", "--bfile", small_prefix, "--pheno", "y.csv", "--groups", "Family", status=status)
+        assert ("--groups FID" in output) == bool(status)
 
 
 def test_one_fold_from_a_column_has_an_interval_like_fishers(cli, lines, small):
@@ -102,10 +102,6 @@ def test_the_log_tells_slopes_from_factors(cli, lines):
         "fit", *lines(herd=np.arange(203) % 5, year=np.arange(203) % 3), "--covar-name", "herd,year", "--factor", "year"
     )
     assert "one slope each: 'herd'" in output and "as factors: 'year' (3 levels)" in output
-
-
-def test_a_repeated_flag_draws_a_warning(cli, lines):
-    assert "--maf is given 2 times" in cli("qc", *lines()[:2], "--maf", 0.1, "--maf=0.2", "--no-bed", "--quiet")
 
 
 def test_qc_says_how_to_keep_names_with_spaces(cli, lines):

@@ -91,7 +91,7 @@ def test_variant_lists(folder, geno, content):
     (path := folder / "list").write_bytes(content)
     with result_or_refusal(""):
         kept = gpk.filter_genotypes(geno, extract=path).variants["ID"]
-        assert all(name in content.decode().replace("\ufeff", "") for name in kept)
+        assert all(name in content.decode(errors="ignore").replace("\ufeff", "") for name in kept)
 
 
 @given(edits)

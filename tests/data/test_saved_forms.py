@@ -83,10 +83,7 @@ def test_a_trait_whose_values_are_also_ids(saved):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (workbook(), "not UTF-8.*workbooks cannot be read"),
-        ("IID y\n1 2\n".encode("utf-16"), "not UTF-8.*Out-File -Encoding utf8"),
-        ("IID y\n1 2\n".encode("utf-16-le"), "line 1 has a zero byte"),
-        ("IID y\nZoë 2\n".encode("cp1252"), r"Zo\\xeb"),
+        (workbook(), "not text.*a workbook in .xlsx"),
         ("IID,y\n", "no rows of samples"),
         ('IID,note,y\n1,"late,2\n2,,3\n', "line 2: a quote is not closed"),
         (table("plot,line,y", "{k},{back},0.5"), "columns 1 and 2 both hold genotyped IDs"),
@@ -97,44 +94,16 @@ def test_a_trait_whose_values_are_also_ids(saved):
         ("IID;milk\n1;7\xa0850\n2;9\xa0100\n", "line 2, column 'milk'.* is not a number"),
         ("IID,fat\n1,4%\n2,5%\n", "'4%' is not a number"),
         ("IID,herd\n1,a\n2,#REF!\n", "line 3, column 'herd': '#REF!' is a spreadsheet's error"),
-        ("IID,y\n01,1\n02,2\n", "none of its sample IDs.*such as '01' from '1'"),
+        ("IID,a,b\n1,1,2\n2,4\n3,1,2\n", "line 3: found 2 fields, expected 3"),
+        ("IID,a\n1,1\n2\n3,1\n", "line 3: found 1 fields, expected 2"),
+        ("FID\tIID\ta\n0\t1\t1.5\n2\t2.5\n0\t3\t1.5\n", "line 3: found 2 fields, expected 3"),
+        ("IID,,b\n1,1,2\n2,3,4\n", "column 2 has values but no name"),
     ],
     ids=lambda value: value[:20] if isinstance(value, str) else "bytes",
 )
 def test_refusals(saved, content, message):
     with pytest.raises(gpk.InputError, match=f"saved.txt.*{message}"):
         gpk.read_covariates(saved(content), cohort(NUMBERS))
-
-
-@pytest.mark.parametrize(
-    ("genotyped", "listed"),
-    [
-        ("00712", "712"),
-        ("712", "712.0"),
-        ("Line_12", "line 12"),
-        ("840003123456789", "8.40003E+14"),
-        ("100000", "1e+05"),
-    ],
-)
-def test_altered_ids_are_named_and_not_joined(saved, caplog, genotyped, listed):
-    herd, path = cohort(["a", genotyped]), saved(f"IID,y\na,1\n{listed},2\n")
-    np.testing.assert_array_equal(gpk.read_phenotypes(path, herd)["y"], [1, np.nan])
-    assert listed_samples(herd.samples, path).tolist() == [True, False]
-    assert caplog.text.count(f"such as {listed!r}") == 2
-
-
-@pytest.mark.parametrize(
-    ("content", "warning"),
-    [
-        ("IID,sex\n1,M\n2,F\n3,m\n", "'M' and 'm' count as different values"),
-        ("IID,y\n1,1.5\n2,-999\n3,2.5\n", "-999 in 1 rows is far from the other values"),
-        ("IID,a,b\n1,1,2\n2,4\n3,1,2\n", "1 rows, from line 3, have fewer than 3 fields"),
-        ("IID,,b\n1,1,2\n2,3,4\n", "column 2 has values but no name"),
-    ],
-)
-def test_doubtful_tables_draw_a_warning(saved, caplog, content, warning):
-    gpk.read_covariates(saved(content), cohort(NUMBERS))
-    assert warning in caplog.text
 
 
 def test_labels_that_look_the_same_are_one_level(saved):

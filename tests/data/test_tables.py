@@ -10,7 +10,7 @@ import pytest
 import gpkernels as gpk
 from gpkernels.data.covariates import Encoding
 from gpkernels.data.filters import listed_samples
-from gpkernels.data.joining import align
+from gpkernels.data.frames import align
 from gpkernels.data.phenotypes import fam_phenotype, read_labels
 from gpkernels.data.traits import code_trait
 
@@ -63,6 +63,7 @@ SAME_TABLE = {
     "quotes": lines(*('"' + line.replace("\t", '","') + '"' for line in CLEAN.splitlines())),
     "R's row names": lines(HEADER, *(f"{k + 1}\t{row}" for k, row in enumerate(ROWS))),
     "CRLF and BOM": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    **{encoding: CLEAN.encode(encoding) for encoding in ("utf-16", "utf-16-le", "cp1252")},
     "blank rows": CLEAN.replace("\n", "\n\t\t\n\n"),
     "title": "Trial 2, first harvest\n\n" + CLEAN,
     "title and any name": "Trial 2\n" + without_fid(CLEAN).replace("IID", "line"),
@@ -125,8 +126,6 @@ def test_folds_are_not_mistaken_for_numeric_ids(saved):
         ("row,animal,y\n1,007,1\n2,007,2\n", "'007' is on lines 2 and 3"),
         ("IID y\nx1 1\nx2 2\n", r"\('x1', 'x2'\).*\('007', '10E1'"),
         ("IID y y\n007 1 2\n", "two columns named 'y'"),
-        (CLEAN.encode("utf-16"), "not UTF-8"),
-        (CLEAN.encode("cp1252"), "not UTF-8"),
         ("\n", "is empty"),
     ],
 )
@@ -167,10 +166,15 @@ def test_factors_keep_their_levels_and_average_the_unseen(saved):
     np.testing.assert_allclose(matrix[5], matrix[:4].mean(axis=0), atol=1e-12)
 
 
-def test_measurements_with_units_do_not_become_a_factor_in_silence(saved, caplog):
+@pytest.mark.parametrize(
+    ("cell", "found"), [("{} days", "a unit"), ("2024-03-{:02}", "dates"), ("{}/3/2024", "dates"), ("tag{}", "nearly")]
+)
+def test_measurements_as_text_are_a_factor_only_if_named(saved, cell, found):
     ids = [f"s{k}" for k in range(20)]
-    gpk.read_covariates(saved(lines("IID,age", *(f"{iid},{k} days" for k, iid in enumerate(ids)))), cohort(ids))
-    assert "factor with 20 levels" in caplog.text
+    path = saved(lines("IID,age", *(f"{iid},{cell.format(k + 1)}" for k, iid in enumerate(ids))))
+    with pytest.raises(gpk.InputError, match=f"column 'age' holds .*{found}.*--factor"):
+        gpk.read_covariates(path, cohort(ids))
+    assert gpk.read_covariates(path, cohort(ids), factors=["age"])["age"].nunique() == 20
 
 
 @pytest.mark.parametrize(
@@ -192,7 +196,8 @@ def test_a_frame_is_joined_by_a_column_of_ids_under_any_name():
     frame = pd.DataFrame({"sire": "c", "Line": ["c", "a 1", "b/2"], "y": [3, 1, 2]})
     for given in (frame, frame.sort_values("y", ascending=False)):
         assert align(given, samples, "y").to_dict("list") == {"sire": ["c"] * 3, "y": [1, 2, 3]}
-    assert align(frame[["sire", "y"]], samples, "y")["y"].tolist() == [3, 1, 2]
+    with pytest.raises(gpk.InputError, match="to_numpy"):
+        align(frame[["sire", "y"]], samples, "y")
 
 
 def test_one_column_may_be_named_without_a_list(tmp_path):
@@ -204,11 +209,15 @@ def test_one_column_may_be_named_without_a_list(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("words", "warned"),
-    [("T2D,non-T2D", True), ("asthma,no asthma", True), ("diabetic,nondiabetic", True), ("benign,nodular", False)],
+    "words", ["T2D,non-T2D", "asthma,no asthma", "diabetic,nondiabetic", "not healthy,healthy", "T,F", "Y,N"]
 )
-def test_a_case_that_reads_as_a_control_draws_a_warning(words, warned, caplog):
+def test_a_negation_or_a_known_word_marks_the_controls(words):
     column = pd.Series(words.split(","), name="y")
-    assert code_trait(column, case=column[0]).case == column[0] and "--case" not in caplog.text
-    assert code_trait(column).case == column[1]
-    assert (f"--case {column[0]!r}" in caplog.text) == warned
+    assert code_trait(column).values.tolist() == [1, 0]
+    assert code_trait(column, case=column[1].upper()).values.tolist() == [0, 1]
+
+
+@pytest.mark.parametrize("words", ["benign,nodular", "F,M", "resistant,susceptible", "case,sick"])
+def test_other_words_need_a_case(words):
+    with pytest.raises(gpk.InputError, match="--case"):
+        code_trait(pd.Series(words.split(","), name="y"))
