@@ -66,7 +66,7 @@ def _describe(trait: str, summary: dict[str, Any]) -> str:
     if "mean_grm_diagonal" in summary:
         parts.append(f"mean GRM diagonal {summary['mean_grm_diagonal']:.2f}")
     lines = [", ".join(parts)]
-    if left_out := summary["left_out"]:
+    if left_out := summary.get("left_out"):
         lines.append("samples not used: " + ", ".join(f"{count:,} ({why})" for why, count in left_out.items()))
     if "h2_liability" in summary:
         shares = f"prevalence {summary['prevalence']:g}, {summary['case_share']:.1%} cases in the sample"

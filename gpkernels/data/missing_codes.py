@@ -38,7 +38,7 @@ def _stands_out(code: float, count: int, others: np.ndarray) -> bool:
     if max(others.min() - code, code - others.max()) > _FAR * others.std():
         return True
     # Percentages and ages pile up at 99 honestly.
-    return not 0 < code < 100 and count >= _HEAP * np.unique_counts(others).counts.max()
+    return not 0 < code < 100 and count >= _HEAP * int(np.unique_counts(others).counts.max())
 
 
 @dataclass(frozen=True)

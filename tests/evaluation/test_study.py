@@ -149,7 +149,7 @@ def test_b_is_higher_among_relatives_than_among_strangers():
 
 @pytest.mark.parametrize("model", [gpk.GBLUP(), gpk.GBM(trees=30)])
 def test_fit_after_selection_is_rescaled_and_reports_h2_from_all_snps(small, model, tmp_path):
-    geno, y = small.genotypes, pd.DataFrame({"real": small.phenotypes["trait1"].to_numpy(), "noise": noise(1)[:, 0]})
+    geno, y = small.genotypes, pd.DataFrame({"real": small.phenotypes["trait1"], "noise": noise(1)[:, 0]})
     fitted, plain = gpk.fit(geno, y, model=model, select="pvalue", sizes=[10, 40]), gpk.GBLUP().fit(geno, y)
     assert 0 <= fitted.summary["noise"]["rescaled_by"] < 0.4 < fitted.summary["real"]["rescaled_by"]
     assert fitted.summary["noise"]["h2"] == pytest.approx(plain.summary["noise"]["h2"], abs=1e-6)
