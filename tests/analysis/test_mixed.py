@@ -90,6 +90,7 @@ def test_fit_matches_a_dense_likelihood(small, study, snps, weight_scale):
 def test_traits_with_different_missing_values(small, study):
     rng = np.random.default_rng(1)
     traits = pd.DataFrame({f"y{share}": np.where(rng.random(203) < share, np.nan, study.y) for share in (0, 0.05, 0.3)})
+    traits.index = small.phenotypes.index
     model = gpk.GBLUP().fit(small.genotypes, traits, covariates=study.covariates, weights=study.weights)
     for name, y in traits.items():
         assert_matches_dense(model, name, standardized(small.genotypes), y.to_numpy(), study.x, study.weights)
