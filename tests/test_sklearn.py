@@ -2,6 +2,7 @@ import subprocess
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
@@ -76,8 +77,17 @@ import sys
 from gpkernels_cli.main import app
 genotypes = ["--bfile", {str(small_prefix)!r}]
 tables = ["--pheno", {f"{small_prefix}.pheno"!r}, "--pheno-name", "trait1"]
-for arguments in (["fit", *genotypes, *tables], ["predict", "gpk.model", *genotypes]):
+for arguments in (["fit", *genotypes, *tables], ["predict", "gpk.model", *genotypes, "--out", "new"]):
     assert not app(arguments, standalone_mode=False)
 assert "sklearn" not in sys.modules
 """
     subprocess.run([sys.executable, "-c", code], cwd=tmp_path, check=True)
+
+
+def test_labelled_rows_in_another_order_and_slips_in_y_are_refused(small, data):
+    x, y = pd.DataFrame(data[0], small.phenotypes.index), small.phenotypes["trait1"]
+    with pytest.raises(gpk.InputError, match="another order"):
+        GenomicRegressor().fit(x, y[::-1])
+    with pytest.raises(gpk.InputError, match="184 for sample"):
+        GenomicRegressor().fit(x, slipped := y.mask(y.index == "id7", 184))
+    assert GenomicRegressor(check_y=False).fit(x, slipped).model_.summary["trait"]["n"] == 203

@@ -30,7 +30,7 @@ def _sheets(path: PathLike) -> dict[str, list[list[str]]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
+        with open(path, "rb") as file, CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book:
             sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
     except CalamineError as error:
         raise InputError(f"Cannot read the workbook {path}: {error}. If it is text, end its name in .txt.") from None
