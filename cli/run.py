@@ -96,6 +96,8 @@ def _plain(value: Any) -> Any:
         return {str(key): _plain(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_plain(item) for item in value]
+    if isinstance(value, Path):
+        return str(value)
     if hasattr(value, "tolist"):
         return _plain(value.tolist())
     return None if isinstance(value, float) and not math.isfinite(value) else value
@@ -176,7 +178,7 @@ def _megabytes_for_arrays(memory: int | None) -> int:
 def _files_among(arguments: dict[str, Any]) -> list[Path]:
     """The inputs that are named outright. Commands add those behind a prefix as they open them."""
     given = (value if isinstance(value, list) else [value] for name, value in arguments.items() if name != "out")
-    return [Path(item) for items in given for item in items if isinstance(item, str) and os.path.isfile(item)]
+    return [Path(item) for items in given for item in items if isinstance(item, str | Path) and os.path.isfile(item)]
 
 
 @contextmanager

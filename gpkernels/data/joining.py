@@ -33,6 +33,13 @@ def samples_and_left_out(cohort: HasSamples | pd.DataFrame) -> tuple[pd.DataFram
     return (cohort, None) if isinstance(cohort, pd.DataFrame) else (cohort.samples, getattr(cohort, "left_out", None))
 
 
+def left_out_after(cohort: HasSamples, kept: np.ndarray, reason: str) -> pd.DataFrame:
+    """The FID, IID and reason of every sample taken out, once only these positions are kept."""
+    samples, earlier = samples_and_left_out(cohort)
+    leaving = samples[["FID", "IID"]].iloc[np.delete(np.arange(len(samples)), kept)].assign(reason=reason)
+    return pd.concat([earlier, leaving], ignore_index=True)
+
+
 def no_overlap(source: object, ids: Sequence, samples: pd.DataFrame) -> InputError:
     return NoOverlapError(
         f"{source}: none of its sample IDs ({some(ids, 3)}) is among the genotyped ones ({some(samples['IID'], 3)}). "

@@ -65,6 +65,11 @@ def read_text(path: PathLike, sample_ids: Set[str] = frozenset()) -> str:
     return text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
+def are_files(given: object) -> bool:
+    """Whether this is a list of `Path`s, where a list of strings would be IDs."""
+    return isinstance(given, list | tuple) and bool(given) and all(isinstance(item, os.PathLike) for item in given)
+
+
 def read_fields(path: PathLike, at_least: int, spaced: bool = False) -> tuple[list[pa.Array], np.ndarray]:
     """The columns that every line of a whitespace-separated file has, and the lines' numbers.
 
