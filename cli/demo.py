@@ -15,7 +15,7 @@ def demo(run: Run) -> None:
     from gpkernels.report.page import write_figure
     from gpkernels.selection.spaced import Spaced
 
-    run.will_write(*SIMULATED, ".html", ".svg")
+    run.will_write(*SIMULATED, ".html", ".svg", ".pred.tsv")
     seed = run.flags.seed
     data = gpk.simulate(
         1500, 20_000, h2=0.6, causal=300, major_loci=8, populations=3, fst=0.05, seed=seed, out=run.scratch

@@ -23,7 +23,7 @@ def _load_grm(run: Run, prefix: str, flags: GenotypeFlags) -> "gpk.Grm":
     matrix = everyone = gpk.read_grm(prefix)
     if filters:
         kept = [listed_samples(everyone.samples, ids) == (name == "keep") for name, ids in filters.items()]
-        matrix = everyone.subset((kept[0] & kept[-1]).nonzero()[0])
+        matrix = everyone.subset((kept[0] & kept[-1]).nonzero()[0], " or ".join(f"--{name}" for name in filters))
     run.record["counts"]["samples"] = len(matrix.samples)
     return matrix
 

@@ -3,8 +3,9 @@
 import fileinput
 import os
 import zlib
-from collections.abc import Iterator, Set
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager, suppress
+from typing import TypeGuard
 
 import numpy as np
 import pyarrow as pa
@@ -65,7 +66,7 @@ def read_text(path: PathLike, sample_ids: Set[str] = frozenset()) -> str:
     return text.replace("\N{ZERO WIDTH NO-BREAK SPACE}", "").replace("\r\n", "\n").replace("\r", "\n")
 
 
-def are_files(given: object) -> bool:
+def are_files(given: object) -> TypeGuard[Sequence[PathLike]]:
     """Whether this is a list of `Path`s, where a list of strings would be IDs."""
     return isinstance(given, list | tuple) and bool(given) and all(isinstance(item, os.PathLike) for item in given)
 

@@ -30,8 +30,8 @@ def _sheets(path: PathLike) -> dict[str, list[list[str]]]:
     from python_calamine import CalamineError, CalamineWorkbook
 
     try:
-        with open(path, "rb") as file, CalamineWorkbook.from_filelike(file, load_merged_cells=False) as book:
-            sheets = {name: book.get_sheet_by_name(name) for name in book.sheet_names}
+        with open(path, "rb") as file, CalamineWorkbook.from_filelike(file) as book:
+            sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
     except CalamineError as error:
         raise InputError(f"Cannot read the workbook {path}: {error}. If it is text, end its name in .txt.") from None
     # Empty rows above the table stay, so that a message's line is the sheet's row.

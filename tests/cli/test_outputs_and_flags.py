@@ -117,6 +117,15 @@ def test_a_fit_says_why_each_sample_was_not_used(run, small):
     assert summary()["left_out"] == dict.fromkeys(expected.values(), 1) and summary()["n"] == 200
 
 
+def test_filters_add_up_and_are_named_as_reasons(run, small):
+    for name, text in {"a": "id1\nid2\n", "b": "id3\n", "c": "snp1\n", "d": "snp2\nsnp3\n"}.items():
+        Path(name).write_text(text)
+    run("fit", "--remove", "a", "--remove", "b", "--exclude", "c", "--exclude", "d")
+    unused = read_tsv("gpk.samples.tsv").query("not used")
+    assert list(unused["IID"]) == ["id1", "id2", "id3"] and summary()["left_out"] == {"--remove": 3}
+    assert list(read_tsv("gpk.effects.tsv")["ID"]) == list(small.genotypes.variants["ID"][3:])
+
+
 def test_predictions_name_their_scale(run, small):
     run("fit", "--out", "plain")
     run("fit", "--transform", "log", y=np.exp(small.phenotypes["trait1"]))

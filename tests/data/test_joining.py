@@ -55,6 +55,13 @@ def test_ids_that_cannot_be_paired_safely(read, genotyped, listed, message):
         read("IID,y\na,1\n" + "".join(f"{iid},2\n" for iid in listed), cohort(["a", *genotyped]))
 
 
+def test_a_removed_sample_keeps_its_row_from_a_lookalike(read):
+    geno = gpk.Genotypes.from_matrix(pd.DataFrame(np.eye(3), ["a", "007", "7"]))
+    kept = gpk.filter_genotypes(geno, remove=["7"])
+    assert read("IID,y\na,1\n7,2\n", kept) == [1, 0]
+    assert read("IID,y\na,1\n7,2\n007,3\n", kept) == [1, 3]
+
+
 def test_plot_numbers_beside_ids_without_their_zeros_are_ambiguous(read):
     rows = "".join(f"{k},{21 - k},0.5\n" for k in range(1, 21))
     with pytest.raises(gpk.InputError, match="both hold genotyped IDs"):
