@@ -103,6 +103,7 @@ def cv(
 
     Example: gpk cv --bfile mice --pheno mice.pheno --pheno-name HDL --select pvalue --sizes 100,1000,all --out hdl
     """
+    run.will_write(*_TABLES, ".html")
     models, methods = build_methods(run, method, selection)
     geno = load_genotypes(run, genotypes)
     drawn = folds.removeprefix("-").isdecimal()
@@ -113,7 +114,6 @@ def cv(
         replication=_load_replication(run, second, genotypes, tables, phenotypes, options.get("covariates")),
     )
     options.update(repeats=repeats, holdout=holdout, nested=nested, leak_audit=leak_audit, margin=margin)
-    run.will_write(*_TABLES, ".html")
     with resumable(run, method.resume):
         result = gpk.cross_validate(geno, phenotypes, models=models, ceiling_b=ceiling_b, **methods, **options)
     publish(run, result)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, fields
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import gpkernels as gpk
@@ -35,10 +36,10 @@ class GenotypeFlags:
     samples_in_rows: Annotated[
         bool, switch("--samples-in-rows", "The marker table is not transposed, though it looks so.", "Genotypes")
     ] = False
-    keep: Annotated[str | None, _filters("Use only the samples listed.", "FILE")] = None
-    remove: Annotated[str | None, _filters("Leave out the samples listed.", "FILE")] = None
-    extract: Annotated[str | None, _filters("Use only the variants listed.", "FILE")] = None
-    exclude: Annotated[str | None, _filters("Leave out the variants listed.", "FILE")] = None
+    keep: Annotated[list[Path] | None, _filters("Use only the samples listed.", "FILE")] = None
+    remove: Annotated[list[Path] | None, _filters("Leave out the samples listed.", "FILE")] = None
+    extract: Annotated[list[Path] | None, _filters("Use only the variants listed.", "FILE")] = None
+    exclude: Annotated[list[Path] | None, _filters("Leave out the variants listed.", "FILE")] = None
     chr: Annotated[str | None, _filters("Use only these chromosomes.", "1-5,X")] = None
     not_chr: Annotated[str | None, _filters("Leave out these chromosomes.", "X,Y")] = None
     maf: Annotated[float | None, _filters("Least minor allele frequency.", "FREQ")] = None
@@ -94,7 +95,7 @@ def filters_of(run: Run, flags: GenotypeFlags) -> dict[str, Any]:
     from gpkernels.data.filters import Filters
 
     filters = {f.name: getattr(flags, f.name) for f in fields(flags) if f.name in Filters.__annotations__}
-    run.reads(*filter(None, (filters[name] for name in _ID_LISTS)))
+    run.reads(*(path for name in _ID_LISTS for path in filters[name] or []))
     return {name: value for name, value in filters.items() if value is not None}
 
 

@@ -48,9 +48,9 @@ def pca(
 
     Example: gpk pca --bfile panel --pcs 10 --groups panel.pop --out panel
     """
+    run.will_write(".eigenvec", ".eigenval", ".pca", *(() if plots.no_plots else (".scree.png", ".scores.png")))
     geno = load_genotypes(run, genotypes)
     groups = _read_groups(run, plots, geno)
-    run.will_write(".eigenvec", ".eigenval", ".pca")
     run.lap("read")
     result = gpk.pca(geno, pcs, method, run.flags.seed)
     run.lap("compute")
@@ -88,6 +88,7 @@ def project(
     Example: gpk project panel.pca --bfile study --out study
     """
     run.reads(pca_file)
+    run.will_write(".eigenvec", *(() if plots.no_plots else (".scores.png",)))
     axes, geno = gpk.load_pca(pca_file), load_genotypes(run, genotypes)
     groups = _read_groups(run, plots, geno)
     run.lap("read")

@@ -40,7 +40,8 @@ def qc(
             "Add --no-bed to write only the lists, or --hard-calls to use the calls of a VCF or .pgen."
         )
     run.reads(*filter(None, [exclude_region]))
-    run.will_write(*(() if no_bed else _FILESET))
+    run.will_write(".removed_samples.tsv", ".removed_snps.tsv", *(() if no_bed else _FILESET))
+    run.will_write(*((".prune.in", ".prune.out") if indep_pairwise else ()))
     run.lap("read")
     result = gpk.qc(
         geno,

@@ -15,7 +15,7 @@ from .chromosomes import PLINK_NUMBERS, chromosome_names, own_label
 from .genotypes import Genotypes
 from .joining import locate
 from .tables import read_sample_table
-from .text import read_text
+from .text import are_files, read_text
 from .variant_lists import Ids, listed_variants, lists_nothing
 
 
@@ -23,6 +23,8 @@ def listed_samples(samples: pd.DataFrame, ids: Ids) -> np.ndarray:
     """Which samples a file, a list of IDs or a mask names."""
     if isinstance(ids, np.ndarray) and ids.dtype == bool:
         return ids
+    if are_files(ids):
+        return np.logical_or.reduce([listed_samples(samples, path) for path in ids])
     if isinstance(ids, str | os.PathLike):
         empty = lists_nothing(read_text(ids), "IID")
         positions = np.empty(0, int) if empty else read_sample_table(ids, samples).positions
@@ -76,7 +78,7 @@ class Filtering:
 
     def keep_samples(self, reason: str, kept: np.ndarray) -> None:
         self._record(reason, kept, "samples")
-        self.view = self.view.subset(samples=kept)
+        self.view = self.view.subset(samples=kept, reason=reason)
 
     def keep_snps(self, reason: str, kept: np.ndarray) -> None:
         self._record(reason, kept, "SNPs")
@@ -84,7 +86,7 @@ class Filtering:
 
 
 class Filters(TypedDict, total=False):
-    """PLINK's filters of the same names. IDs are a file or a list."""
+    """PLINK's filters of the same names. IDs are a file, a list, or a list of `Path`s."""
 
     keep: Ids | None
     remove: Ids | None

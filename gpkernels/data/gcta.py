@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from ..errors import InputError
 from ..runtime import log, require_memory
+from .joining import left_out_after
 from .outputs import PathLike, staged, with_suffix, write_table
 from .plink import require_unique_samples
 from .text import read_fields, reading
@@ -23,11 +24,13 @@ class Grm:
     matrix: np.ndarray  # (samples, samples) float64
     samples: pd.DataFrame  # FID and IID
     counts: np.ndarray | float  # SNPs behind each entry: a matrix, or one number for all
+    left_out: pd.DataFrame | None = None  # as in `Genotypes`
 
-    def subset(self, samples: np.ndarray) -> "Grm":
+    def subset(self, samples: np.ndarray, reason: str = "subset") -> "Grm":
         square = np.ix_(samples, samples)
         counts = self.counts[square] if isinstance(self.counts, np.ndarray) else self.counts
-        return Grm(self.matrix[square], self.samples.iloc[samples].reset_index(drop=True), counts)
+        kept = self.samples.iloc[samples].reset_index(drop=True)
+        return Grm(self.matrix[square], kept, counts, left_out_after(self, samples, reason))
 
     def require_covariance(self) -> None:
         """Models take negative eigenvalues as zero, which is harmless only while they are small."""

@@ -17,6 +17,7 @@ from ..kernels.instructions import on_one_cpu
 from ..runtime import in_threads, log, progress, require_memory
 from . import plan
 from .call_coding import CODINGS, CallCoding, as_counts, refuse_inbred_codes, refuse_relationships
+from .joining import left_out_after
 from .sources import Encoded, SampleSubset, Source
 from .stream import Stream, pad_rows
 
@@ -84,6 +85,7 @@ class Genotypes:
         self.samples, self.coding = samples, coding or CallCoding()
         self.source_variants = variants  # a row for each of the source's, whether or not it is in this view
         self.source_records = records  # likewise: its RECORD in the file, and the END of a reference block or 0
+        self.left_out: pd.DataFrame | None = None  # FID, IID and reason of the samples that are not in this view
         self.stream = Stream(source, np.arange(len(variants)) if index is None else index, len(samples))
 
     @classmethod
@@ -179,6 +181,7 @@ class Genotypes:
         self,
         samples: Sequence | np.ndarray | slice | None = None,
         snps: Sequence | np.ndarray | slice | None = None,
+        reason: str = "subset",
     ) -> Genotypes:
         """A view of the samples and SNPs picked by position, mask or slice, in the order given."""
         source, table, index = self.stream.source, self.samples, self.stream.index
@@ -189,6 +192,7 @@ class Genotypes:
                 table = table.iloc[chosen].reset_index(drop=True)
         picked = slice(None) if snps is None else snps
         view = Genotypes(source, table, self.source_variants, index[picked], self.coding, self.source_records)
+        view.left_out = self.left_out if table is self.samples else left_out_after(self, chosen, reason)
         if table is self.samples:
             view.stream = self.stream.subset(picked)
             if "sums" in self.__dict__:

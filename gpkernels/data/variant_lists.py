@@ -13,7 +13,7 @@ from ..errors import InputError, some
 from ..runtime import log
 from .genotypes import Genotypes
 from .outputs import PathLike
-from .text import read_text
+from .text import are_files, read_text
 
 Ids = PathLike | Iterable[str]
 _SEPARATORS = re.compile(r'[\s,;"]+')
@@ -104,6 +104,8 @@ def _named(geno: Genotypes, names: pd.Series) -> tuple[np.ndarray, np.ndarray]:
 
 
 def listed_variants(geno: Genotypes, ids: Ids) -> np.ndarray:
+    if are_files(ids):
+        return np.logical_or.reduce([listed_variants(geno, path) for path in ids])
     if not isinstance(ids, str | os.PathLike):
         return _named(geno, pd.Series(list(ids), dtype="str"))[0]
     known = geno.variants["ID"]
