@@ -54,6 +54,8 @@ def _global_options(
 def main() -> None:
     # Imports create many objects and no garbage; collecting during them costs a tenth of a short run.
     gc.set_threshold(200_000, 20, 20)
+    # A name that the terminal's encoding lacks must not cost a finished run its outputs.
+    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app()
     except SystemExit as finished:
