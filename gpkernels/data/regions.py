@@ -55,4 +55,7 @@ def parse_regions(regions: Regions) -> list[Region]:
                 raise InputError(f"{regions} has row numbers. Write it with row.names = FALSE.")
         return [Region.parse(text, f"{regions}, line {k}") for k, text in rows]
     texts = regions.split(",") if isinstance(regions, str) else regions
-    return [Region.parse(text, "--exclude-region") for text in texts]
+    parsed = (
+        parse_regions(text) if os.path.isfile(text) else [Region.parse(text, "--exclude-region")] for text in texts
+    )
+    return [region for regions in parsed for region in regions]

@@ -126,6 +126,12 @@ def test_filters_add_up_and_are_named_as_reasons(run, small):
     assert list(read_tsv("gpk.effects.tsv")["ID"]) == list(small.genotypes.variants["ID"][3:])
 
 
+def test_regions_add_up_from_files_and_text(run, small):
+    Path("regions").write_text("1 1 900000000\n")
+    run("qc", "--exclude-region", "regions", "--exclude-region", "2:1-900Mb")
+    assert set(gpk.read_plink("gpk").variants["CHROM"]) == {"3"}
+
+
 def test_predictions_name_their_scale(run, small):
     run("fit", "--out", "plain")
     run("fit", "--transform", "log", y=np.exp(small.phenotypes["trait1"]))
