@@ -128,7 +128,7 @@ def test_filters_add_up_and_are_named_as_reasons(run, small):
 
 def test_regions_add_up_from_files_and_text(run, small):
     Path("regions").write_text("1 1 900000000\n")
-    run("qc", "--exclude-region", "regions", "--exclude-region", "2:1-900Mb")
+    run("qc", "--exclude-region", "regions", "--exclude-region", "2:0-900Mb")
     assert set(gpk.read_plink("gpk").variants["CHROM"]) == {"3"}
 
 
