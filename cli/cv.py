@@ -10,7 +10,7 @@ from gpkernels.errors import InputError
 
 from .command import command
 from .flags import MinOverlap, TableFlags, flag, listed, switch
-from .genotypes import GenotypeFlags, load_genotypes, open_by_name
+from .genotypes import GenotypeFlags, TrustCoding, load_genotypes, load_two_cohorts
 from .methods import Groups, ModelFlags, SelectionFlags, build_methods, load_groups, resumable
 from .run import Run
 from .tables import find_column, load_labels, load_study
@@ -34,10 +34,11 @@ class ReplicationFlags:
     replication_covar: Annotated[list[str] | None, _replication("Its covariates; by default --covar.", "FILE")] = None
     replication_groups: Annotated[str | None, _replication("What its bootstrap resamples, as --groups.", "WHAT")] = None
     min_overlap: MinOverlap = 0.75
+    trust_coding: TrustCoding = False
 
 
 def _load_replication(
-    run: Run, flags: ReplicationFlags, genotypes: GenotypeFlags, tables: TableFlags, phenotypes: Any, covariates: Any
+    run: Run, flags: ReplicationFlags, geno: Any, tables: TableFlags, phenotypes: Any, covariates: Any
 ) -> Any:
     from gpkernels.data.covariates import is_factor
 
@@ -45,7 +46,6 @@ def _load_replication(
         if flags != ReplicationFlags():
             raise InputError("The replication flags need a cohort. Give it with --replication GENOTYPES.")
         return None
-    geno = open_by_name(run, flags.replication, genotypes)
     columns = {} if covariates is None else dict(covariates.items())
     own = replace(
         tables,
@@ -58,7 +58,7 @@ def _load_replication(
     )
     observed, options = load_study(run, own, geno)
     groups = load_groups(run, flags.replication_groups, own, geno)
-    return gpk.Replication(geno, observed, options.get("covariates"), groups, flags.min_overlap)
+    return gpk.Replication(geno, observed, options.get("covariates"), groups, flags.min_overlap, flags.trust_coding)
 
 
 def _load_folds(run: Run, name: str, tables: TableFlags, genotypes: Any) -> Any:
@@ -105,13 +105,16 @@ def cv(
     """
     run.will_write(*_TABLES, ".html")
     models, methods = build_methods(run, method, selection)
-    geno = load_genotypes(run, genotypes)
+    if second.replication is None:
+        geno, other = load_genotypes(run, genotypes), None
+    else:
+        geno, other = load_two_cohorts(run, genotypes, second.replication)
     drawn = folds.removeprefix("-").isdecimal()
     phenotypes, options = load_study(run, tables, geno, groups, None if drawn else folds)
     options.update(
         folds=int(folds) if drawn else _load_folds(run, folds, tables, geno),
         groups=load_groups(run, groups, tables, geno),
-        replication=_load_replication(run, second, genotypes, tables, phenotypes, options.get("covariates")),
+        replication=_load_replication(run, second, other, tables, phenotypes, options.get("covariates")),
     )
     options.update(repeats=repeats, holdout=holdout, nested=nested, leak_audit=leak_audit, margin=margin)
     with resumable(run, method.resume):

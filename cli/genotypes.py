@@ -16,6 +16,9 @@ _FORMATS = ("bfile", "pfile", "vcf", "marker_table")
 _ID_LISTS = ("keep", "remove", "extract", "exclude")
 _FILES_OF_NAMES = ("pheno", "model_file", "pca_file")
 _genotypes, _filters = partial(flag, panel="Genotypes"), partial(flag, panel="Filters")
+TrustCoding = Annotated[
+    bool, switch("--trust-coding", "A marker table counts the training alleles, whatever its frequencies.", "Genotypes")
+]
 
 
 @dataclass
@@ -84,13 +87,6 @@ def open_genotypes(run: Run, flags: GenotypeFlags, trained_coding: str | None = 
     return genotypes
 
 
-def open_by_name(run: Run, name: str, flags: GenotypeFlags) -> "gpk.Genotypes":
-    """Genotypes given by a path alone, read with the same settings as the main ones."""
-    from gpkernels.data.formats import detect_format
-
-    return _open(run, detect_format(name, prefer="pfile" if flags.pfile else "bfile"), name, flags, None)
-
-
 def filters_of(run: Run, flags: GenotypeFlags) -> dict[str, Any]:
     from gpkernels.data.filters import Filters
 
@@ -99,7 +95,7 @@ def filters_of(run: Run, flags: GenotypeFlags) -> dict[str, Any]:
     return {name: value for name, value in filters.items() if value is not None}
 
 
-def apply_filters(run: Run, genotypes: "gpk.Genotypes", filters: dict[str, Any]) -> "gpk.Genotypes":
+def _filtered(run: Run, genotypes: "gpk.Genotypes", filters: dict[str, Any]) -> "gpk.Genotypes":
     genotypes = gpk.filter_genotypes(genotypes, **filters)
     run.record["counts"].update(samples=genotypes.n_samples, snps=genotypes.n_snps)
     return genotypes
@@ -107,4 +103,18 @@ def apply_filters(run: Run, genotypes: "gpk.Genotypes", filters: dict[str, Any])
 
 def load_genotypes(run: Run, flags: GenotypeFlags, trained_coding: str | None = None) -> "gpk.Genotypes":
     """`trained_coding` is that of a model, for a marker table that does not show its own."""
-    return apply_filters(run, open_genotypes(run, flags, trained_coding), filters_of(run, flags))
+    return _filtered(run, open_genotypes(run, flags, trained_coding), filters_of(run, flags))
+
+
+def load_two_cohorts(run: Run, flags: GenotypeFlags, name: str) -> tuple["gpk.Genotypes", "gpk.Genotypes"]:
+    """The main genotypes, and those at a path, read with the same settings. Only --remove filters both."""
+    from gpkernels.data.filters import listed_in_each
+    from gpkernels.data.formats import detect_format
+
+    first, filters = open_genotypes(run, flags), filters_of(run, flags)
+    kind = detect_format(name, prefer="pfile" if flags.pfile else "bfile")
+    second = _open(run, kind, name, flags, first.coding.values)
+    if "remove" in filters:
+        filters["remove"], from_second = listed_in_each([first.samples, second.samples], filters["remove"])
+        second = gpk.filter_genotypes(second, remove=from_second)
+    return _filtered(run, first, filters), second

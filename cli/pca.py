@@ -8,7 +8,7 @@ from gpkernels.errors import InputError
 
 from .command import command
 from .flags import MinOverlap, flag, switch
-from .genotypes import GenotypeFlags, load_genotypes
+from .genotypes import GenotypeFlags, TrustCoding, load_genotypes
 from .run import Run
 
 
@@ -81,6 +81,7 @@ def project(
     genotypes: GenotypeFlags,
     plots: PlotFlags,
     min_overlap: MinOverlap = 0.75,
+    trust_coding: TrustCoding = False,
     no_correction: Annotated[bool, switch("--no-correction", "Leave the scores shrunk towards zero.")] = False,
 ) -> None:
     """Place other samples on saved principal axes, matching variants, alleles and strand.
@@ -92,7 +93,7 @@ def project(
     axes, geno = gpk.load_pca(pca_file), load_genotypes(run, genotypes)
     groups = _read_groups(run, plots, geno)
     run.lap("read")
-    scores = axes.project(geno, not no_correction, min_overlap)
+    scores = axes.project(geno, not no_correction, min_overlap, trust_coding=trust_coding)
     run.lap("compute")
     _write_scores(run, scores)
     if not plots.no_plots:

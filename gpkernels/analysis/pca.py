@@ -10,15 +10,18 @@ import numpy as np
 import pandas as pd
 
 from ..data.archive import read_archive, write_archive
+from ..data.call_coding import CallCoding
+from ..data.coverage import variance_shares
 from ..data.genotypes import Genotypes, as_genotypes, centred_table
 from ..data.matching import MIN_OVERLAP, match_variants
 from ..data.outputs import PathLike
+from ..data.pairing import Wanted
 from ..data.plan import algebra_budget, require_device_memory
 from ..errors import InputError, require_between, require_choice
 from ..runtime import log
 from .eigenpairs import Eigenpairs, block_width, dense_eigenpairs, krylov_bytes, krylov_eigenpairs
 from .grm import GRM_BYTES_PER_ENTRY, require_variation, snp_weights
-from .projection import Projector
+from .projection import LEAST_COVERAGE, Projector
 from .relationship import Relationships
 
 METHODS = ("auto", "exact", "randomized")
@@ -121,20 +124,27 @@ class PCA:
     def variance_explained(self) -> np.ndarray:
         return self.eigenvalues / self.total_variance
 
-    def project(self, genotypes: Any, correct: bool = True, min_overlap: float = MIN_OVERLAP) -> pd.DataFrame:
+    def project(
+        self, genotypes: Any, correct: bool = True, min_overlap: float = MIN_OVERLAP, *, trust_coding: bool = False
+    ) -> pd.DataFrame:
         """Scores of other samples, on the scale of `scores`. No sample affects another.
 
-        `correct` undoes the shrinkage towards zero. A plain matrix must have the same SNPs, in order.
+        `correct` undoes the shrinkage towards zero. A plain matrix must have the same SNPs, in order. A sample
+        with hardly any calls gets NaN.
         """
-        if not isinstance(genotypes, Genotypes):
-            genotypes = Genotypes.from_matrix(genotypes, variants=self.variants)
-        match = match_variants(self.variants, genotypes, self.projector.importance(), min_overlap)
+        importance = self.projector.importance()
+        coding = CallCoding(a2_is_ref=self.summary.get("a2_is_ref") is True)
+        wanted = Wanted(self.variants, self.projector.frequencies, importance, coding)
+        match = match_variants(wanted, genotypes, min_overlap, trust_coding)
+        genotypes = match.genotypes
         scores = self.projector.plain(match.genotypes)
         known = self._in_reference(genotypes.samples, scores)
         if correct:
             if known.any():
                 log.info(f"{known.sum():,} samples helped to define the axes, so they need no correction")
             scores[~known] = self.projector.corrected(match.genotypes, scores)[~known]
+        shares = variance_shares(importance).mean(axis=1, keepdims=True)
+        scores[match.coverage(shares, min(min_overlap, LEAST_COVERAGE), "get NA")[1][:, 0]] = np.nan
         table = _score_table(genotypes.samples, scores)
         table.attrs.update(matching=match.report, samples_in_reference=int(known.sum()))
         return table
@@ -159,7 +169,8 @@ def pca(genotypes: Any, pcs: int = 10, method: str = "auto", seed: int = 1) -> P
     geno = as_genotypes(genotypes)
     axes = principal_axes(geno, pcs, method=method, seed=seed)
     scores = _score_table(geno.samples, axes.scores)
-    return PCA(scores, geno.variants, axes.projector(), axes.total_variance, axes.summary)
+    summary = {**axes.summary, "a2_is_ref": geno.coding.a2_is_ref}
+    return PCA(scores, geno.variants, axes.projector(), axes.total_variance, summary)
 
 
 def load_pca(path: PathLike) -> PCA:

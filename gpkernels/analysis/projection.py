@@ -4,10 +4,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..data.coverage import CALLED
 from ..data.genotypes import Genotypes, centred_table
 
-_CALLED = np.array([1, 1, 1, 0])
-_LEAST_COVERAGE = 0.05  # a sample with hardly any calls is left near the centre, not magnified
+LEAST_COVERAGE = 0.05  # with fewer calls than this, the correction would magnify noise
 
 
 class Projector(NamedTuple):
@@ -30,7 +30,7 @@ class Projector(NamedTuple):
     def corrected(self, aligned: Genotypes, plain: np.ndarray) -> np.ndarray:
         """`plain` scores without the shrinkage that comes from missing calls and from overfitted axes."""
         parts = np.column_stack([self.importance(), self.weights > 0])
-        coverage = np.maximum(aligned.dot(parts / parts.sum(axis=0), _CALLED), _LEAST_COVERAGE)
+        coverage = np.maximum(aligned.dot(parts / parts.sum(axis=0), CALLED), LEAST_COVERAGE)
         lengths = aligned.dot(self.weights, centred_table(self.frequencies) ** 2) / coverage[:, -1]
         singular = np.sqrt(self.eigenvalues)
         along = plain / coverage[:, :-1] * singular

@@ -41,14 +41,10 @@ def refuse_relationships(values: np.ndarray) -> None:
         )
 
 
-def refuse_inbred_codes(blocks: list[np.ndarray]) -> None:
+def refuse_inbred_codes(blocks: list[np.ndarray], advice: str) -> None:
     """Refuse hard calls with too many 1s for a diploid matrix to have no 2 by chance."""
     if any(np.any(block == 2) for block in blocks):
         return
     ones = int(sum(np.count_nonzero(block == 1) for block in blocks))
     if ones > max(sum(block.size for block in blocks) / 10, 200):
-        raise InputError(
-            f"The matrix has {ones:,} genotypes of 1 and none of 2, which does not show its coding. Give "
-            "gpk.Genotypes.from_matrix(matrix, coding='0/1') if 0 and 1 are the two homozygotes, as in inbred lines, "
-            "or coding='0/1/2' if 1 is a heterozygote."
-        )
+        raise InputError(f"The matrix has {ones:,} genotypes of 1 and none of 2, which hides its coding. {advice}")

@@ -7,7 +7,8 @@ from typing import Literal, Self, get_args
 import numpy as np
 
 from ..errors import InputError, require_choice
-from .call_coding import refuse_relationships
+from .call_coding import refuse_inbred_codes, refuse_relationships
+from .genotypes import has_fractions
 
 CodingName = Literal["auto", "counts", "scaled", "binned"]
 
@@ -15,6 +16,8 @@ CodingName = Literal["auto", "counts", "scaled", "binned"]
 def _choose(values: np.ndarray) -> CodingName:
     outside = values[(values < 0) | (values > 2)]
     if not outside.size:
+        if not has_fractions(values):
+            refuse_inbred_codes([values], "Double it if it codes inbred lines, or else give coding='counts'.")
         return "counts"
     if outside.min() == outside.max() == np.round(outside[0]):
         raise InputError(

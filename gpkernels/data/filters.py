@@ -35,6 +35,14 @@ def listed_samples(samples: pd.DataFrame, ids: Ids) -> np.ndarray:
     return np.isin(np.arange(len(samples)), positions)
 
 
+def listed_in_each(cohorts: list[pd.DataFrame], ids: Ids) -> list[np.ndarray]:
+    """`listed_samples` for cohorts that may overlap. The list need not name someone in each."""
+    key = ["IID"] if all(samples["IID"].is_unique for samples in cohorts) else ["FID", "IID"]
+    everyone = pd.concat(cohorts).drop_duplicates(key, ignore_index=True)
+    listed = pd.MultiIndex.from_frame(everyone.loc[listed_samples(everyone, ids), key])
+    return [pd.MultiIndex.from_frame(samples[key]).isin(listed) for samples in cohorts]
+
+
 def _on_chromosomes(geno: Genotypes, wanted: str | Iterable[object]) -> np.ndarray:
     names = chromosome_names(geno.variants["CHROM"])
     sizes = names.value_counts()

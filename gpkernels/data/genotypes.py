@@ -46,7 +46,7 @@ def has_fractions(values: np.ndarray) -> bool:
     return values.dtype.kind == "f" and bool(np.any(values > np.floor(values)))
 
 
-def _frame_values(frame: pd.DataFrame) -> np.ndarray:
+def frame_values(frame: pd.DataFrame) -> np.ndarray:
     if len(text := frame.select_dtypes(exclude=["number", "bool"]).columns):
         raise InputError(
             f"Genotypes must be a numeric samples by SNPs matrix, but column {text[0]!r} is not numeric. "
@@ -121,7 +121,7 @@ class Genotypes:
         for the two homozygotes of inbred lines. `auto` is 0/1/2, and refuses a matrix that seems to be anything else.
         """
         require_choice("coding", coding, ["auto", *CODINGS])
-        values = _frame_values(matrix) if isinstance(matrix, pd.DataFrame) else np.asarray(matrix)
+        values = frame_values(matrix) if isinstance(matrix, pd.DataFrame) else np.asarray(matrix)
         if values.ndim != 2 or not values.size or values.dtype.kind not in "biuf":
             raise InputError(f"Genotypes must be a numeric samples by SNPs matrix; got {values.dtype} {values.shape}.")
         labels = matrix.axes if isinstance(matrix, pd.DataFrame) else [range(size) for size in values.shape]
@@ -144,7 +144,11 @@ class Genotypes:
                 )
         packed = not any(has_fractions(as_counts(block, coding)) for block in blocks)
         if packed and unstated:
-            refuse_inbred_codes(blocks)
+            refuse_inbred_codes(
+                blocks,
+                "Give gpk.Genotypes.from_matrix(matrix, coding='0/1') if 0 and 1 are the two homozygotes, as in "
+                "inbred lines, or coding='0/1/2' if 1 is a heterozygote.",
+            )
         calls = Encoded(np.concatenate([decode.encode(as_counts(block, coding), packed) for block in blocks]))
         tables = complete(samples, SAMPLE_DEFAULTS), complete(variants, VARIANT_DEFAULTS)
         return cls(calls, *tables, coding=CallCoding(coding))

@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from ..kernels import decode
+from .call_coding import CODINGS
 from .genotypes import VARIANT_DEFAULTS
 
 _LARGEST = 1e35  # within float32
@@ -177,7 +178,11 @@ def _model(content: dict[str, Any]) -> None:
     _summary(content["summary"])
     _require(isinstance(content["model"], str) and isinstance(content["settings"], dict))
     _require(content["predictors"].keys() == content["summary"].keys() == content["snp_columns"].keys())
+    coding = content["coding"]
+    _require(coding.values in (None, *CODINGS) and {type(coding.a2_is_ref), type(coding.absent_as_ref)} == {bool})
+    _numbers(coding.haploid_calls or 0, low=0)
     for trait, predictor in content["predictors"].items():
+        _numbers(content["coverage"][trait], low=1e-9, high=1)
         _predictor(predictor, variants, pcs)
         _require(isinstance(content["summary"][trait], dict))
         _require(all(column.shape == (variants,) for column in content["snp_columns"][trait].values()))

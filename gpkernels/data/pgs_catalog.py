@@ -1,5 +1,6 @@
 """Reading a PGS Catalog scoring file."""
 
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -21,6 +22,9 @@ _NOT_ADDITIVE = (
     *(f"is_{kind}" for kind in ("dominant", "recessive", "haplotype", "diplotype", "interaction")),
     *(f"dosage_{count}_weight" for count in range(3)),
 )
+_RATIO = re.compile(r"\b(OR|HR|RR)\b|(?i:odds|hazard|relative risk|^(or|hr)$)")
+_LOGARITHM = re.compile(r"log|\bln|beta", re.IGNORECASE)
+_LEAST_TYPICAL_RATIO = 0.7
 _LARGEST_WEIGHT = 1e20  # sums are in float32
 
 
@@ -86,9 +90,34 @@ def _identities(table: _Table) -> dict[str, pd.Series | np.ndarray]:
     return {"CHROM": table.text(chromosome).fillna("0"), "POS": np.nan_to_num(places), "ID": names.fillna(".")}
 
 
+def _log_scale(table: _Table, weights: np.ndarray, metadata: dict[str, str]) -> np.ndarray:
+    """Ratios multiply, so it is their logarithms that add up. Authors also state OR where they give its logarithm."""
+    kind = metadata.get("weight_type", "")
+    if weights.min() <= 0 or _LOGARITHM.search(kind):
+        return weights
+    copied = any(np.array_equal(pd.to_numeric(table.text(name), errors="coerce"), weights) for name in ("OR", "HR"))
+    low, middle = np.quantile(weights, [0.1, 0.5])
+    if copied or (_RATIO.search(kind) and middle > _LEAST_TYPICAL_RATIO):
+        log.info(f"{table.path}: the weights are odds or hazard ratios, so their logarithms are used")
+        return np.log(weights)
+    around_one = len(np.unique(weights)) >= 10 and low > _LEAST_TYPICAL_RATIO and middle < 1.5
+    if _RATIO.search(kind) or (not kind and around_one):
+        raise InputError(
+            f"{table.path} has weight_type {kind or 'NR'} and weights from {weights.min():g} to {weights.max():g}, "
+            "which may be odds ratios or their logarithms. Write #weight_type=beta in its header to sum them as they "
+            "are, or copy them to a column named OR if they are ratios."
+        )
+    return weights
+
+
 def read_scoring_file(path: PathLike) -> tuple[dict[str, str], pd.DataFrame]:
     """The header's keys, and variants with the effect allele as A1, BETA, and A1_FREQ or NaN."""
     metadata, table = _split(path)
+    if (stated := metadata.get("variants_number", "")).isdecimal() and int(stated) > len(table.rows):
+        raise InputError(
+            f"{path} has {len(table.rows):,} variants, but its header says {stated}. It was cut short; download it "
+            "again. If you removed rows on purpose, correct the line #variants_number."
+        )
     for name in filter(table.names.__contains__, _NOT_ADDITIVE):
         unset = ["false", "f", "0"] if name.startswith("is_") else []
         values = table.text(name).str.lower()
@@ -106,8 +135,4 @@ def read_scoring_file(path: PathLike) -> tuple[dict[str, str], pd.DataFrame]:
     alleles = {"A1": table.text("effect_allele"), "A2": other.mask(other.str.contains("/")).fillna("0")}
     variants = complete(pd.DataFrame(_identities(table) | alleles), VARIANT_DEFAULTS)
 
-    if metadata.get("variants_number", str(len(variants))) != str(len(variants)):
-        log.warning(f"{path} has {len(variants):,} variants, but its header says {metadata['variants_number']}")
-    if metadata.get("weight_type", "").upper() in ("OR", "HR") and (weights > 0).all():
-        log.warning(f"{path} has weight_type {metadata['weight_type']}. The ratios are summed as given, not their logs")
-    return metadata, variants.assign(A1_FREQ=frequencies, BETA=weights)
+    return metadata, variants.assign(A1_FREQ=frequencies, BETA=_log_scale(table, weights, metadata))

@@ -9,10 +9,12 @@ import pandas as pd
 from ..analysis.cohort import Cohort
 from ..analysis.groups import group_codes
 from ..analysis.study import Study
+from ..data.coverage import variance_shares
 from ..data.frames import align
 from ..data.genotypes import Genotypes
 from ..data.joining import locate_exactly
 from ..data.matching import MIN_OVERLAP, match_variants
+from ..data.pairing import Wanted
 from ..errors import InputError, some
 from ..models.fitted import report_covariates
 from ..runtime import log
@@ -28,17 +30,19 @@ class Replication:
     covariates: Any = None
     groups: Any = None
     min_overlap: float = MIN_OVERLAP
+    trust_coding: bool = False
 
 
 class ReplicationCohort:
     def __init__(self, given: Replication, study: Study) -> None:
         training = study.cohort
-        if isinstance(given.genotypes, Genotypes):
-            geno, named = given.genotypes, True
-        else:
-            named = isinstance(given.genotypes, pd.DataFrame) and not isinstance(given.genotypes.index, pd.RangeIndex)
-            geno = Genotypes.from_matrix(given.genotypes, variants=training.geno.variants)
-        match = match_variants(training.geno.variants, geno, training.geno.variances > 0, given.min_overlap)
+        labelled = isinstance(given.genotypes, pd.DataFrame) and not isinstance(given.genotypes.index, pd.RangeIndex)
+        named = labelled or isinstance(given.genotypes, Genotypes)
+        shares = variance_shares(training.geno.variances > 0)
+        own = float((1 - training.geno.missing_rates) @ shares[:, 0])
+        wanted = Wanted(training.geno.variants, training.frequencies, shares, training.geno.coding, own)
+        match = match_variants(wanted, given.genotypes, given.min_overlap, given.trust_coding)
+        geno, sparse = match.genotypes, match.coverage(shares, given.min_overlap * own, "are left out")[1][:, 0]
         self.matching, self.samples = match.report, geno.samples
         self._aligned, self._covariates = match.genotypes, given.covariates
         self._cohorts: dict[int, Cohort] = {}
@@ -57,6 +61,7 @@ class ReplicationCohort:
             known = locate_exactly(
                 training.samples, list(geno.samples["IID"]), list(geno.samples["FID"]), "Replication"
             )
+        complete = ~sparse & plain.covariates.notna().all(axis=1)
         self.test: dict[str, np.ndarray] = {}
         self.observed: dict[str, np.ndarray] = {}
         self.in_training: dict[str, int] = {}
@@ -69,7 +74,7 @@ class ReplicationCohort:
             if trained.any():
                 log.info(f"{name}: {trained.sum():,} replication samples are also in training, and are left out")
             self.in_training[name] = int(trained.sum())
-            self.test[name] = np.flatnonzero(~np.isnan(values) & ~trained & plain.covariates.notna().all(axis=1))
+            self.test[name] = np.flatnonzero(~np.isnan(values) & ~trained & complete)
             self.observed[name] = values[self.test[name]]
             if len(self.test[name]) < MIN_TEST_SAMPLES:
                 raise InputError(

@@ -12,10 +12,13 @@ import pandas as pd
 from ..analysis.cohort import Cohort, Task
 from ..analysis.study import Study
 from ..data.archive import read_archive, write_archive
+from ..data.call_coding import CallCoding
 from ..data.covariates import Encoding
+from ..data.coverage import has_sparse_samples, sample_coverage, too_sparse, variance_shares
 from ..data.genotypes import Genotypes
-from ..data.matching import MIN_OVERLAP, match_variants, names_alleles, warn_of_other_coding
+from ..data.matching import MIN_OVERLAP, match_variants
 from ..data.outputs import PathLike
+from ..data.pairing import Wanted
 from ..data.transforms import with_scale
 from ..errors import InputError, some
 from ..runtime import log
@@ -26,6 +29,7 @@ from .registry import stored_class
 from .score import LinearScore
 
 VARIANT_COLUMNS = ["CHROM", "POS", "ID", "A1", "A2", "A1_FREQ"]
+_LEAST_COVERAGE = 1e-6  # it is divided by
 
 
 def prediction_table(
@@ -36,6 +40,13 @@ def prediction_table(
     return samples[["FID", "IID"]].assign(
         trait=trait, genetic_value=values.genetic_value, prediction=values.prediction, **present
     )
+
+
+def with_coverage(table: pd.DataFrame, coverage: np.ndarray, withheld: np.ndarray) -> pd.DataFrame:
+    """Both arrays are (samples, traits). Missing calls draw a value to the mean, unnoticed unless withheld."""
+    values = table.columns.intersection(["genetic_value", "prediction", "probability", "reliability"])
+    blanked = {name: table[name].mask(withheld.ravel("F")) for name in values}
+    return table.assign(**blanked, coverage=coverage.ravel("F"))
 
 
 def _summarise(study: Study, task: Task, fit: Fit) -> dict[str, Any]:
@@ -58,6 +69,8 @@ class FittedModel:
     variants: pd.DataFrame  # the training variants, with A1_FREQ
     snp_columns: dict[str, dict[str, np.ndarray]]  # per trait, over all variants
     pc_loadings: np.ndarray | None = None
+    coding: CallCoding = field(default_factory=CallCoding)  # of the training genotypes
+    coverage: dict[str, float] = field(default_factory=dict)  # per trait, the mean among its training samples
     # The rest describes the training run, and is not saved.
     fitted: pd.DataFrame = field(default_factory=pd.DataFrame, init=False, repr=False)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
@@ -85,6 +98,10 @@ class FittedModel:
         ]
         result.fitted, result.failures = with_scale(pd.concat(rows, ignore_index=True), summary), study.failures
         result.tables["samples"] = study.sample_table()
+        if isinstance(cohort.data, Genotypes):
+            result.coding = cohort.data.coding
+        if trained:
+            result._note_coverage(cohort.geno, study.tasks)
         for key in dict.fromkeys(key for fit in fits.values() for key in fit.tables):
             parts = {name: fit.tables[key] for name, fit in fits.items() if key in fit.tables}
             result.tables[key] = pd.concat(parts, names=["trait"]).reset_index("trait").reset_index(drop=True)
@@ -137,14 +154,40 @@ class FittedModel:
         encodings = [predictor.encoding for predictor in self.predictors.values()]
         return {name: levels is not None for encoding in encodings for name, levels in encoding.covariates.items()}
 
-    def predict(self, genotypes: Any, covariates: Any = None, min_overlap: float = MIN_OVERLAP) -> pd.DataFrame:
+    def _shares(self) -> np.ndarray:
+        """Each variant's share (variants, traits) in each trait's predictions."""
+        frequencies = self.variants["A1_FREQ"].to_numpy()
+        parts = (variance_shares(predictor.importance(frequencies)) for predictor in self.predictors.values())
+        return np.column_stack([shares.mean(axis=1) for shares in parts])
+
+    def _note_coverage(self, geno: Genotypes, tasks: list[Task]) -> None:
+        """Record the training samples' coverage, and withhold the values of candidates that fall far short of it."""
+        shares = self._shares()
+        own = (1 - geno.missing_rates) @ shares
+        if geno.missing_rates.any() and has_sparse_samples(geno, shares):
+            train = {task.trait: task.train for task in tasks}
+            trained = np.column_stack([train[name] for name in self.predictors])
+            coverage = sample_coverage(geno, geno.sums[0], shares)
+            own = coverage.mean(axis=0, where=trained)
+            if (sparse := too_sparse(coverage, MIN_OVERLAP * own)).any():
+                self.fitted = with_coverage(self.fitted, coverage, withheld := sparse & ~trained)
+                log.warning(
+                    f"{sparse.any(axis=1).sum():,} samples have far fewer calls than the rest (see coverage). "
+                    f"The {withheld.any(axis=1).sum():,} that are not in training get NA. Impute them for whole values."
+                )
+        self.coverage = dict(zip(self.predictors, own.clip(_LEAST_COVERAGE, 1).tolist()))
+
+    def predict(
+        self, genotypes: Any, covariates: Any = None, min_overlap: float = MIN_OVERLAP, *, trust_coding: bool = False
+    ) -> pd.DataFrame:
         """A row per sample and trait. `attrs["matching"]` says how the variants were matched.
 
-        A plain matrix must have the training SNPs, in order. Without `covariates`, or for a missing value
-        or unseen level, `prediction` takes the training average.
+        A plain matrix must have the training SNPs, in order. Its frequencies, and a marker table's, must fit those
+        in training, unless `trust_coding`. A sample whose `coverage` is below `min_overlap` times that of the
+        training samples gets NaN. Without `covariates`, or for a missing value or unseen level, `prediction` takes
+        the training average, and the column `covariates` says so.
         """
         self.require_predictors()
-        geno = self._as_genotypes(genotypes)
         frequencies = self.variants["A1_FREQ"].to_numpy()
         predictors = list(self.predictors.values())
         importance = np.column_stack([predictor.importance(frequencies) for predictor in predictors])
@@ -152,33 +195,23 @@ class FittedModel:
             importance = np.column_stack(
                 [importance, (self.pc_loadings**2).sum(axis=1) * frequencies * (1 - frequencies)]
             )
-        match = match_variants(self.variants, geno, importance, min_overlap)
-        if geno is not genotypes or not names_alleles(self.variants):
-            warn_of_other_coding(frequencies, match.genotypes)
+        own = np.array([self.coverage[trait] for trait in self.predictors])
+        wanted = Wanted(self.variants, frequencies, importance, self.coding, own.min())
+        match = match_variants(wanted, genotypes, min_overlap, trust_coding)
         cohort = Cohort.to_predict(match.genotypes, covariates, frequencies, self.pc_loadings)
         averaged = report_covariates(cohort, [predictor.encoding for predictor in predictors])
-        rows = [prediction_table(geno.samples, *pair) for pair in zip(self.predictors, predict_all(predictors, cohort))]
-        table = with_scale(pd.concat(rows, ignore_index=True), self.summary)
-        table.attrs.update(matching=match.report, samples_at_average_covariates=averaged)
+        values = predict_all(predictors, cohort)
+        table = pd.concat([prediction_table(cohort.samples, *pair) for pair in zip(self.predictors, values)])
+        coverage, sparse = match.coverage(self._shares(), min_overlap * own, "get NA")
+        table = with_coverage(with_scale(table.reset_index(drop=True), self.summary), coverage, sparse)
+        if averaged.any():
+            table["covariates"] = np.tile(np.where(averaged, "average", "given"), len(predictors))
+        table.attrs.update(
+            matching=match.report,
+            samples_at_average_covariates=int(averaged.sum()),
+            samples_with_few_calls=int(sparse.any(axis=1).sum()),
+        )
         return table
-
-    def _as_genotypes(self, genotypes: Any) -> Genotypes:
-        if isinstance(genotypes, Genotypes):
-            return genotypes
-        if isinstance(genotypes, pd.DataFrame) and not isinstance(genotypes.columns, pd.RangeIndex):
-            # Named columns carry no alleles, so they are taken to count the training A1.
-            known = self.variants.drop_duplicates("ID").set_index("ID")
-            variants = known.reindex(genotypes.columns.astype(str)).rename_axis("ID").dropna().reset_index()
-            if variants.empty:
-                raise InputError(
-                    f"None of the columns ({some(genotypes, 2)}) is a SNP of the model ({some(known.index, 2)})."
-                )
-            return Genotypes.from_matrix(genotypes.rename(columns=str)[variants["ID"]], variants=variants)
-        if np.ndim(genotypes) == 2 and np.shape(genotypes)[1] != len(self.variants):
-            raise InputError(
-                f"The matrix has {np.shape(genotypes)[1]:,} SNPs, but the model has {len(self.variants):,}."
-            )
-        return Genotypes.from_matrix(genotypes, variants=self.variants)
 
     @property
     def holds_genotypes(self) -> bool:
@@ -196,23 +229,28 @@ class FittedModel:
         write_archive(path, "model", {name: getattr(self, name) for name in _SAVED})
 
 
-_SAVED = ("model", "settings", "summary", "predictors", "variants", "snp_columns", "pc_loadings")
+_SAVED = ("model", "settings", "summary", "predictors", "variants", "snp_columns", "pc_loadings", "coding", "coverage")
 
 
-def report_covariates(cohort: Cohort, encodings: list[Encoding]) -> int:
-    """Check a new cohort's covariates, and count the samples that get the average effect of one."""
+def report_covariates(cohort: Cohort, encodings: list[Encoding]) -> np.ndarray:
+    """Check a new cohort's covariates, and mark the samples that get the average effect of one."""
     needed = dict.fromkeys(name for encoding in encodings for name in encoding.covariates)
     absent = [name for name in needed if name not in cohort.covariates]
     if absent and len(cohort.covariates.columns):
         raise InputError(f"The model needs the covariates {some(absent)}; found {some(cohort.covariates.columns)}.")
-    averaged = int(np.any([encoding.unknown(cohort.covariates) for encoding in encodings], axis=0).sum())
+    averaged = np.array([encoding.unknown(cohort.covariates) for encoding in encodings]).any(axis=0)
     if absent:
         log.info(f"No covariates given, so predictions are at the training average of {some(needed)}")
-    elif averaged:
-        log.info(f"{averaged:,} samples with a missing covariate or an unseen level get its average effect")
+    elif averaged.any():
+        log.info(f"{averaged.sum():,} samples with a missing covariate or an unseen level get its average effect")
     return averaged
+
+
+def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
+    """It recorded neither, so its coding is unknown and its training samples count as fully called."""
+    return {**content, "coding": CallCoding(), "coverage": dict.fromkeys(content["predictors"], 1.0)}
 
 
 def load_model(path: PathLike) -> FittedModel:
     """Read a .model file."""
-    return read_archive(path, "model", stored_class, lambda content: FittedModel(**content))
+    return read_archive(path, "model", stored_class, lambda content: FittedModel(**content), {1: _from_version_1})

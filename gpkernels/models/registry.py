@@ -23,6 +23,7 @@ MODELS = {
 # These names are part of the file format: add to them, but never change one.
 STORED = {
     "encoding": "base:Encoding",
+    "call-coding": "fitted:CallCoding",
     "linear-score": "score:LinearScore",
     "kernel-machine": "svm:KernelMachine",
     "rescaled": "rescaled:Rescaled",

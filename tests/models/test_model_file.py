@@ -8,6 +8,7 @@ import pytest
 
 import gpkernels as gpk
 from gpkernels.data import archive
+from gpkernels.data.call_coding import CallCoding
 from gpkernels.models.clustered import ClusteredPredictor
 from gpkernels.models.registry import STORED
 from gpkernels.models.rescaled import rescale
@@ -19,7 +20,7 @@ FORMAT_1 = Path(__file__).parent / "format1/gblup.model"
 
 def predictions(model):
     covariates = pd.DataFrame({"sex": ["F", "M", "M"], "age": [1, 2, 6]})
-    return model.predict(np.arange(72).reshape(3, 24) * 7 % 11 % 3, covariates)
+    return model.predict(np.arange(72).reshape(3, 24) * 7 % 11 % 3, covariates).drop(columns="coverage")
 
 
 def test_a_format_1_file_still_predicts_the_same():
@@ -27,7 +28,7 @@ def test_a_format_1_file_still_predicts_the_same():
     pd.testing.assert_frame_equal(predictions(gpk.load_model(FORMAT_1)), expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("stored_as", [*sorted(set(STORED) - {"encoding"}), "axes"])
+@pytest.mark.parametrize("stored_as", [*sorted(set(STORED) - {"encoding", "call-coding"}), "axes"])
 def test_every_stored_kind_in_format_1_gives_its_pinned_values(stored_as):
     # RandomState, whose stream NumPy has frozen.
     x = np.random.RandomState(1).binomial(2, np.linspace(0.1, 0.9, 6)[:, None], (6, 24))
@@ -37,6 +38,7 @@ def test_every_stored_kind_in_format_1_gives_its_pinned_values(stored_as):
         model, pinned = gpk.load_model(FORMAT_1.with_stem(stored_as)), f"{stored_as}.pred.tsv"
         assert [predictor.stored_as for predictor in model.predictors.values()] == [stored_as]
         found = model.predict(x, pd.DataFrame({"sex": ["F", "M"] * 3, "age": range(1, 7)}))
+        assert found.pop("coverage").eq(1).all() and model.coding.values is None
     pd.testing.assert_frame_equal(found, read_tsv(FORMAT_1.with_name(pinned)), atol=1e-5, check_dtype=False)
 
 
@@ -87,3 +89,9 @@ def test_training_genotypes_are_written_only_when_asked_for(tmp_path):
     assert not path.exists() and not gpk.load_model(FORMAT_1).holds_genotypes
     kernel.save(path, with_genotypes=True)
     assert predictions(gpk.load_model(path)).equals(predictions(kernel))
+
+
+def test_format_2_keeps_the_coding_and_the_coverage():
+    model = gpk.load_model(FORMAT_1.parents[1] / "format2/gblup.model")
+    assert model.coding == CallCoding(None, True, 7, True) and set(model.coverage.values()) == {0.9}
+    pd.testing.assert_frame_equal(predictions(model), read_tsv(FORMAT_1.with_suffix(".pred.tsv")), atol=1e-5)

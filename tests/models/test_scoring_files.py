@@ -127,7 +127,8 @@ def catalog_text(**changes):
 
 def apply(path, text, **options):
     path.write_bytes(text.encode())
-    return gpk.read_pgs(path).predict(gpk.Genotypes.from_matrix(CALLS, variants=pd.DataFrame(VARIANTS)), **options)
+    enough_for_a_mean = gpk.Genotypes.from_matrix(np.tile(CALLS, (13, 1)), variants=pd.DataFrame(VARIANTS))
+    return gpk.read_pgs(path).predict(enough_for_a_mean, **options).head(len(CALLS))
 
 
 @pytest.mark.parametrize(
