@@ -95,13 +95,16 @@ class _ModelAdapter(_Adapter):
         return make_model(self.model, {})
 
     def _fit(self, dosages: np.ndarray, y: np.ndarray, trait_type: str) -> Self:
-        self.model_ = self._method().fit(dosages, y.astype(float), **self._options(trait_type))
+        self.model_ = self._method().fit(
+            Genotypes.from_matrix(dosages, coding="0/1/2"), y.astype(float), **self._options(trait_type)
+        )
         return self
 
     def _predict(self, X: Any, column: str) -> np.ndarray:
         check_is_fitted(self, "model_")
         X = validate_data(self, X, ensure_all_finite="allow-nan", reset=False)
-        return self.model_.predict(self.coding_.dosages(X))[column].to_numpy(float, copy=True)
+        vouched = self.coding != "auto" or self.coding_.name != "counts"
+        return self.model_.predict(self.coding_.dosages(X), trust_coding=vouched)[column].to_numpy(float, copy=True)
 
 
 class GenomicRegressor(RegressorMixin, _ModelAdapter):
@@ -188,7 +191,7 @@ class SnpSelector(SelectorMixin, _Adapter):
         dosages, y = self._training(X, y)
         levels, codes = np.unique(y, return_inverse=True)
         trait, trait_type = (codes, "binary") if len(levels) == 2 else (y, "quantitative")
-        geno, selector = Genotypes.from_matrix(dosages, variants=self.variants), self._method()
+        geno, selector = Genotypes.from_matrix(dosages, variants=self.variants, coding="0/1/2"), self._method()
         study = prepare_study(geno, trait, self._options(trait_type))
         study.check(selector.check)
         (ranking,) = selector.rank(study.cohort, study.tasks)

@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from ..data.covariates import is_factor, refuse_empty, refuse_measurements_as_text
+from ..data.coverage import without_calls
 from ..data.frames import align
 from ..data.gcta import Grm
 from ..data.genotypes import Genotypes, as_genotypes
@@ -168,6 +169,8 @@ def prepare_study(genotypes: Any, phenotypes: Any, options: StudyOptions, groups
     covariates = _training_covariates(options.get("covariates"), data, codes)
     weights = _weights(options.get("weights"), data, codes)
     lacking = _lacking(covariates, weights)
+    if isinstance(data, Genotypes):
+        lacking[without_calls(data)] = "no calls"
     usable = lacking == ""
     cohort = Cohort(data, covariates, np.where(weights > 0, weights, 1), pcs, solver, seed, groups)
     table = align(phenotypes, data, "trait")
@@ -182,7 +185,7 @@ def prepare_study(genotypes: Any, phenotypes: Any, options: StudyOptions, groups
             trait = code_trait(column, options.get("trait_type", "auto"), options.get("case"))
             trait = trait.on_scale(transform, samples["IID"])
             if lost := np.sum(~usable & ~np.isnan(trait.values)):
-                log.info(f"{name}: {lost:,} phenotyped samples lack a covariate or weight and leave training")
+                log.info(f"{name}: {lost:,} phenotyped samples lack calls, a covariate or a weight and leave training")
             y = np.where(usable, trait.values, np.nan)
             task = Task(name, y, trait.binary, derive_seed(seed, name), ranked=trait.transform == "rank")
             check_task(without_pcs, task)
