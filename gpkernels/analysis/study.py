@@ -185,7 +185,7 @@ def prepare_study(genotypes: Any, phenotypes: Any, options: StudyOptions, groups
             trait = code_trait(column, options.get("trait_type", "auto"), options.get("case"))
             trait = trait.on_scale(transform, samples["IID"])
             if lost := np.sum(~usable & ~np.isnan(trait.values)):
-                log.info(f"{name}: {lost:,} phenotyped samples lack calls, a covariate or a weight and leave training")
+                log.info(f"{name}: {lost:,} phenotyped samples lack a covariate, a weight or calls, and leave training")
             y = np.where(usable, trait.values, np.nan)
             task = Task(name, y, trait.binary, derive_seed(seed, name), ranked=trait.transform == "rank")
             check_task(without_pcs, task)

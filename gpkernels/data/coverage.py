@@ -43,9 +43,9 @@ def _gaps(geno: Genotypes, snps: np.ndarray) -> np.ndarray:
     return total
 
 
-def has_sparse_samples(geno: Genotypes, shares: np.ndarray) -> bool:
+def has_sparse_samples(geno: Genotypes) -> bool:
     """Judged from a draw of SNPs, so that a cohort with scattered gaps is spared a pass."""
-    snps = np.sort(np.random.default_rng(0).choice(geno.n_snps, _PROBED_SNPS, p=shares.mean(axis=1)))
+    snps = np.sort(np.random.default_rng(0).choice(geno.n_snps, _PROBED_SNPS))
     return bool(_gaps(geno, snps).max() > _FEW_GAPS * _PROBED_SNPS)
 
 

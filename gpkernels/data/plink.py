@@ -18,7 +18,7 @@ from .text import read_fields, reading
 SUFFIXES = (".bed", ".bim", ".fam")
 MISSING_COUNT = -127  # a missing call among int8 counts
 _MAGIC = bytes([0x6C, 0x1B, 0x01])
-_PADDING_ROWS = 256
+_PADDING_ROWS, _STRAY_PADDING = 256, 0.03
 
 
 def fileset_paths(prefix: PathLike, suffixes: tuple[str, ...] = SUFFIXES) -> list[Path]:
@@ -70,8 +70,9 @@ def check_padding(bed: Path, fam: Path, samples: int, snps: int) -> None:
         for row in np.unique(np.linspace(1, snps, _PADDING_ROWS).astype(int)).tolist():
             file.seek(len(_MAGIC) + row * length - 1)
             last_bytes += file.read(1)
-    # Most programs pad with zeros, and the rest with some other constant.
-    if np.ptp(np.frombuffer(last_bytes, np.uint8) >> 2 * used):
+    # Most programs pad with zeros, and the rest with some other constant. No sample is nearly always homozygous A1.
+    padding = np.frombuffer(last_bytes, np.uint8) >> 2 * used
+    if np.ptp(padding) and np.mean(padding > 0) > _STRAY_PADDING:
         raise InputError(
             f"{bed} has calls for more than the {samples:,} samples in {fam}: the bits after the last sample vary "
             f"from SNP to SNP. If {fam} lost a line, later samples would get their neighbours' genotypes. Restore "

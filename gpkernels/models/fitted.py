@@ -164,12 +164,14 @@ class FittedModel:
         """Record the training samples' coverage, and withhold the values of candidates that fall far short of it."""
         shares = self._shares()
         own = (1 - geno.missing_rates) @ shares
-        if geno.missing_rates.any() and has_sparse_samples(geno, shares):
+        if geno.missing_rates.any() and has_sparse_samples(geno):
             train = {task.trait: task.train for task in tasks}
             trained = np.column_stack([train[name] for name in self.predictors])
-            coverage = sample_coverage(geno, geno.sums[0], shares)
+            with_plain = np.column_stack([shares, variance_shares(geno.variances > 0)])
+            coverage, call_rate = np.split(sample_coverage(geno, geno.sums[0], with_plain), [-1], axis=1)
             own = coverage.mean(axis=0, where=trained)
-            if (sparse := too_sparse(coverage, MIN_OVERLAP * own)).any():
+            few_calls = too_sparse(call_rate, MIN_OVERLAP * call_rate[trained.any(axis=1)].mean())
+            if (sparse := few_calls & too_sparse(coverage, MIN_OVERLAP * own)).any():
                 self.fitted = with_coverage(self.fitted, coverage, withheld := sparse & ~trained)
                 log.warning(
                     f"{sparse.any(axis=1).sum():,} samples have far fewer calls than the rest (see coverage). "

@@ -114,7 +114,8 @@ def test_projection_ignores_batch_order_and_counted_allele(small, axes, tmp_path
 
 
 def test_projection_without_enough_calls(small, axes):
-    assert not values(axes.project(np.full((1, 600), np.nan))).any()
+    with pytest.raises(gpk.InputError, match="uncalled"):
+        axes.project(np.full((1, 600), np.nan))
     with pytest.raises(gpk.InputError, match="min-overlap"):
         axes.project(small.genotypes.subset(snps=slice(0, 100)))
 

@@ -214,7 +214,8 @@ def test_another_cohort_is_matched_alike(run, small, command):
     swapped["CHROM"] = "chr" + swapped["CHROM"]
     alone = gpk.Genotypes.from_matrix(2 - geno.to_numpy()[:1, ::-1], geno.samples[:1], swapped[::-1])
     gpk.write_plink(alone, "s")
-    assert f"0 exact, {np.count_nonzero(geno.variances)} swapped" in run(command)
+    called = ~np.isnan(geno.to_numpy()[0, geno.variances > 0])
+    assert f": {called.sum()} swapped, {np.sum(~called)} uncalled" in run(command)
     pd.testing.assert_frame_equal(read_tsv(result(command)), expected[:1], atol=1e-5)
     assert "--min-overlap" in run(command, "--chr", 1, status=2)
 

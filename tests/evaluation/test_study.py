@@ -155,7 +155,7 @@ def test_fit_after_selection_is_rescaled_and_reports_h2_from_all_snps(small, mod
     assert fitted.summary["noise"]["h2"] == pytest.approx(plain.summary["noise"]["h2"], abs=1e-6)
     assert "reliability" not in fitted.fitted
     fitted.save(tmp_path / "m.model")
-    predicted = gpk.load_model(tmp_path / "m.model").predict(geno)
+    predicted = gpk.load_model(tmp_path / "m.model").predict(geno, min_overlap=0)
     np.testing.assert_allclose(predicted["prediction"], fitted.fitted["prediction"], atol=1e-5)
     if model.name == "gblup":
         effects = fitted.trait_effects("real")

@@ -112,8 +112,8 @@ def test_saved_models_predict_the_same(data, method, tmp_path):
     age = y + np.random.default_rng(1).normal(size=N)
     model = method.fit(geno, y, covariates=age)
     model.save(tmp_path / "bayes.model")
-    predicted = gpk.load_model(tmp_path / "bayes.model").predict(geno, age)
-    pd.testing.assert_frame_equal(predicted, model.predict(geno, age), check_exact=True)
+    predicted = gpk.load_model(tmp_path / "bayes.model").predict(geno, age, min_overlap=0)
+    pd.testing.assert_frame_equal(predicted, model.predict(geno, age, min_overlap=0), check_exact=True)
     np.testing.assert_allclose(predicted["probability"], model.fitted["probability"], atol=1e-6)
     assert np.corrcoef(predicted["prediction"] - predicted["genetic_value"], age)[0, 1] > 0.999
 

@@ -247,13 +247,13 @@ def test_saved_models_predict_as_they_fitted(small, model, binary, pcs, tmp_path
     y, age = hide(traits(small)[binary]), traits(small)[2]
     fit = model.fit(geno, y, covariates=age, pcs=pcs)
     fit.save(tmp_path / "m.model", with_genotypes=True)
-    predicted = fit.predict(geno, age)
-    assert predicted.equals(gpk.load_model(tmp_path / "m.model").predict(geno, age))
+    predicted = fit.predict(geno, age, min_overlap=0)
+    assert predicted.equals(gpk.load_model(tmp_path / "m.model").predict(geno, age, min_overlap=0))
     assert fit.fitted.equals(model.fit(geno, y, covariates=age, pcs=pcs).fitted)
     for column in ["genetic_value", "prediction"] + ["probability"] * binary:
         assert_allclose(predicted[column], fit.fitted[column], rtol=1e-4, atol=1e-3)
     # The genetic value does not depend on covariates, though the prediction does.
-    older = fit.predict(geno, age + 20)
+    older = fit.predict(geno, age + 20, min_overlap=0)
     assert_array_equal(older["genetic_value"], predicted["genetic_value"])
     assert np.mean(older["prediction"] - predicted["prediction"]) > 0
 
@@ -280,7 +280,7 @@ def test_degenerate_snps_and_rare_classes_give_probabilities(few, model, seed, c
     outside = np.flatnonzero(y == (cases > 100))[0]
     x[outside, 4], y[outside] = 2, np.nan
     fit = model.fit(x, y)
-    probability = fit.predict(x)["probability"]
+    probability = fit.predict(x, min_overlap=0)["probability"]
     assert probability.between(0, 1).all()
     assert np.isfinite(fit.fitted["prediction"]).all()
     if cases == 40:
