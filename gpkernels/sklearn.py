@@ -25,7 +25,7 @@ from .selection.base import Selector
 __all__ = ["GenomicClassifier", "GenomicRegressor", "SnpSelector"]
 
 _FEWEST_SAMPLES = 4
-_LEAST_COVERAGE = 0.25  # one gap among a few selected SNPs must not void a whole search with NaN
+_LEAST_COVERAGE, _MANY_SNPS = 0.25, 100  # one gap among a few selected SNPs must not void a whole search with NaN
 
 
 def _refuse_other_order(X: Any, y: Any) -> None:
@@ -105,7 +105,8 @@ class _ModelAdapter(_Adapter):
         check_is_fitted(self, "model_")
         X = validate_data(self, X, ensure_all_finite="allow-nan", reset=False)
         vouched = self.coding != "auto" or self.coding_.name != "counts"
-        table = self.model_.predict(self.coding_.dosages(X), min_overlap=_LEAST_COVERAGE, trust_coding=vouched)
+        least = _LEAST_COVERAGE if X.shape[1] >= _MANY_SNPS else 0
+        table = self.model_.predict(self.coding_.dosages(X), min_overlap=least, trust_coding=vouched)
         return table[column].to_numpy(float, copy=True)
 
 

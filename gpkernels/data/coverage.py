@@ -26,7 +26,7 @@ def sample_coverage(geno: Genotypes, calls: np.ndarray, shares: np.ndarray) -> n
 
 
 def too_sparse(coverage: np.ndarray, least: float | np.ndarray) -> np.ndarray:
-    return (coverage < least - 1e-5) | (coverage == 0)
+    return coverage < least * (1 - 1e-5)
 
 
 def _gaps(geno: Genotypes, snps: np.ndarray) -> np.ndarray:

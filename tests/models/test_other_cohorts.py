@@ -244,7 +244,10 @@ def test_candidates_on_a_sparser_chip_get_their_coverage_and_no_value(model):
     table = model.predict(cohort(203, 80, x))
     np.testing.assert_allclose(table["coverage"], ~np.isnan(x) @ variance / variance.sum(), atol=1e-5)
     np.testing.assert_allclose(table["genetic_value"], np.r_[nan, nan, expected(model, x)[2:]], atol=1e-4)
-    assert model.predict(cohort(203, 80, x), min_overlap=0)["prediction"].isna().to_numpy().nonzero()[0] == [1]
+    assert (
+        model.predict(cohort(203, 80, x), min_overlap=1e-3)["prediction"].isna().tolist()
+        == [False, True] + [False] * 201
+    )
     assert gpk.pca(cohort(203, 80), 2).project(cohort(203, 80, x))["PC1"].isna()[1:].tolist() == [True] + [False] * 201
 
     together = gpk.GBLUP().fit(cohort(203, 80, x), np.r_[nan, Y[1:]])
