@@ -11,6 +11,7 @@ from .genotypes import Genotypes, frame_values
 from .pairing import Wanted
 
 _BEYOND_CHANCE, _CODING_RATIO = 4.0, 1.6  # standard errors; a ratio of mean frequencies
+_OPPOSED = 0.4  # heterotic groups of one crop can have frequencies that correlate a little below 0
 _LEAST_REVERSED, _DRIFT = 3, 0.05
 _GO_ON = "If they do, and the populations differ so much, give --trust-coding."
 
@@ -44,7 +45,8 @@ def require_same_coding(wanted: Wanted, aligned: Genotypes) -> None:
     before, now = wanted.frequencies[called], aligned.frequencies[called]
     if len(before) < 2:
         return
-    if np.cov(before, now)[0, 1] * len(now) ** 0.5 < -_BEYOND_CHANCE * before.std() * now.std() - 1e-9:
+    opposed = max(_OPPOSED, _BEYOND_CHANCE / len(now) ** 0.5)
+    if np.cov(before, now)[0, 1] < -opposed * before.std() * now.std() - 1e-9:
         raise InputError(
             f"Alleles that were common in training are rare in these genotypes (the frequencies correlate at "
             f"{np.corrcoef(before, now)[0, 1]:.2f}). Make both count the same allele: 2 - x reverses 0/1/2. {_GO_ON}"

@@ -286,3 +286,11 @@ def test_removed_and_uncalled_samples_leave_the_replication_cohort(cli, withdraw
     Path("out.txt").write_text("\n".join(withdrawn))
     cli("cv", "--bfile", "a", "--pheno", "y.csv", "--folds", 2, "--replication", "b", "--remove", "out.txt")
     assert set(everyone.samples["IID"]) - set(read_tsv("gpk.pred.tsv")["IID"]) == {*withdrawn, "s160"}
+
+
+def test_another_heterotic_group_is_not_another_coding(reference):
+    x = gpk.read_plink(reference / "maize/parents").subset(snps=slice(3000)).to_numpy(dtype=np.float64)
+    dent = gpk.GBLUP().fit(x[:123], x[:123, :200].sum(axis=1) + Y[:123])
+    assert_predicts(dent, x[123:], x[123:])
+    with pytest.raises(gpk.InputError, match="same allele"):
+        dent.predict(2 - x[:123])
