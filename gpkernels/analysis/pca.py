@@ -11,13 +11,13 @@ import pandas as pd
 
 from ..data.archive import read_archive, write_archive
 from ..data.call_coding import CallCoding
-from ..data.coverage import variance_shares
+from ..data.coverage import variance_shares, without_calls
 from ..data.genotypes import Genotypes, as_genotypes, centred_table
 from ..data.matching import MIN_OVERLAP, match_variants
 from ..data.outputs import PathLike
 from ..data.pairing import Wanted
 from ..data.plan import algebra_budget, require_device_memory
-from ..errors import InputError, require_between, require_choice
+from ..errors import InputError, require_between, require_choice, some
 from ..runtime import log
 from .eigenpairs import Eigenpairs, block_width, dense_eigenpairs, krylov_bytes, krylov_eigenpairs
 from .grm import GRM_BYTES_PER_ENTRY, require_variation, snp_weights
@@ -168,7 +168,9 @@ def pca(genotypes: Any, pcs: int = 10, method: str = "auto", seed: int = 1) -> P
     """
     geno = as_genotypes(genotypes)
     axes = principal_axes(geno, pcs, method=method, seed=seed)
-    scores = _score_table(geno.samples, axes.scores)
+    if (uncalled := without_calls(geno)).any():
+        log.warning(f"{uncalled.sum():,} samples ({some(geno.samples['IID'][uncalled], 3)}) have no calls, and get NA")
+    scores = _score_table(geno.samples, np.where(uncalled[:, None], np.nan, axes.scores))
     summary = {**axes.summary, "a2_is_ref": geno.coding.a2_is_ref}
     return PCA(scores, geno.variants, axes.projector(), axes.total_variance, summary)
 

@@ -192,7 +192,7 @@ def _pca(content: dict[str, Any]) -> None:
     scores, pcs = content["scores"], _projector(content["projector"], _variants(content["variants"]))
     _require(list(scores.columns) == ["FID", "IID", *(f"PC{k + 1}" for k in range(pcs))])
     _text(scores, "FID", "IID")
-    _numbers(scores.iloc[:, 2:].to_numpy(), len(scores), pcs)
+    _numbers(scores.iloc[:, 2:].fillna(0).to_numpy(), len(scores), pcs)
     _numbers(content["total_variance"], low=1 / _AXIS_RANGE)
     _summary(content["summary"])
 

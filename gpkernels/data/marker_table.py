@@ -22,21 +22,31 @@ from .outputs import PathLike
 from .plink import require_unique_samples
 from .scratch import block_rows, spill, store
 from .tables import MISSING_WORDS
-from .text import reading
+from .text import read_text, reading
+from .workbooks import is_workbook
 
 _SAMPLE_COLUMNS = dict(zip(["FID", "IID", "PAT", "MAT", "SEX", "PHENOTYPE"], SAMPLE_DEFAULTS))
 _QUOTED = r'"(?:[^"]|"")*"'
 _SAMPLED_ROWS = 5
+_SPREADSHEET_BYTES = 2**25
 _LEAST_STRIP = 256  # markers transposed at once, so that each page of the scratch file is read only a few times
 _SHAPE = "Give a row per sample: its ID, then a value per marker."
 
 Line = tuple[int, str]
 
 
-def _lines(path: PathLike) -> Iterator[Line]:
+def _streamed(path: PathLike) -> Iterator[str]:
     # In text mode, hook_compressed takes the compression from the file's name.
     with reading(path), fileinput.hook_compressed(os.fspath(path), "r", encoding="utf-8-sig") as file:
-        yield from ((number, line.rstrip("\n")) for number, line in enumerate(file, 1) if line.strip(" \t\n,;"))
+        yield from file
+
+
+def _lines(path: PathLike) -> Iterator[Line]:
+    """A table small enough to come from a spreadsheet is read whole, in any form that one saves."""
+    with reading(path):
+        small = os.path.getsize(path) < _SPREADSHEET_BYTES and not os.fspath(path).endswith((".gz", ".bz2"))
+    lines = read_text(path).split("\n") if small or is_workbook(path) else _streamed(path)
+    return ((number, line.rstrip("\n")) for number, line in enumerate(lines, 1) if line.strip(" \t\n,;"))
 
 
 def _delimiter(lines: list[Line]) -> str:

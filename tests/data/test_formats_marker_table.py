@@ -93,7 +93,6 @@ REFUSED = {
     "no samples": "id,a,b\n",
     "no markers": "id\nx\n",
     "is empty": "\n",
-    "not UTF-8": CLEAN.encode("utf-16"),
 }
 
 
@@ -122,3 +121,7 @@ def test_a_mangled_table_is_read_or_refused(read, text, edits):
         geno = read(text)
         calls = geno.stream.source.rows(geno.stream.index)
         assert len(calls) == len(geno.variants) and (geno.hard_calls or not np.any((calls < 0) | (calls > 2)))
+
+
+def test_a_spreadsheets_unicode_text_is_read(read):
+    np.testing.assert_array_equal(read(CLEAN.encode("utf-16")).to_numpy(), [[0, 1, 2], [2, nan, 0.5]])

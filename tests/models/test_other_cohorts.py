@@ -1,5 +1,7 @@
 """Models and scores applied to cohorts that list, call or code their variants differently."""
 
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
@@ -294,3 +296,34 @@ def test_another_heterotic_group_is_not_another_coding(reference):
     assert_predicts(dent, x[123:], x[123:])
     with pytest.raises(gpk.InputError, match="same allele"):
         dent.predict(2 - x[:123])
+
+
+def test_a_sample_without_calls_has_no_place_on_the_axes(cli):
+    x = X.copy()
+    x[7] = nan
+    gpk.write_plink(cohort(203, 80, x), "g")
+    cli("pca", "--bfile", "g", "--pcs", 2, "--out", "axes")
+    cli("project", "axes.pca", "--bfile", "g")
+    own, projected = read_tsv("axes.eigenvec"), read_tsv("gpk.eigenvec")
+    assert own["PC1"].isna().tolist() == [k == 7 for k in range(203)]
+    pd.testing.assert_frame_equal(projected, own, atol=1e-5)
+
+
+@pytest.mark.skipif(not shutil.which("plink2"), reason="plink2 is not installed")
+def test_a_pgen_knows_ref_unless_it_came_from_a_bed_and_scores_as_plink_does(cli):
+    pytest.importorskip("pgenlib")
+
+    def plink2(arguments):
+        subprocess.run(["plink2", "--threads", "1", "--memory", "700", *arguments.split()], check=True)
+
+    write_vcf("g.vcf", [(1, 5, "G", "A,T,*", "0/0 0/1 0/2 1/2 0/3 ./. " * 10)])
+    Path("plink.txt").write_text("v G 1")
+    plink2("--vcf g.vcf --set-missing-var-ids v@# --make-pgen --out g")
+    Path("g.pvar").write_text(Path("g.pvar").read_text().replace("v15", "v"))
+    plink2("--pfile g --freq --score plink.txt cols=+scoresums --out g")
+    geno, weights = gpk.read_pgen("g"), score("s.txt", [(1, 5, "G", "A", 1)])
+    found = weights.predict(geno, min_overlap=0, read_freq="g.afreq")["prediction"]
+    np.testing.assert_allclose(found, read_tsv("g.sscore")["SCORE1_SUM"], atol=1e-5)
+    gpk.write_plink(geno, "b")
+    plink2("--bfile b --make-pgen --out b")
+    assert geno.n_snps == 2 and geno.coding.a2_is_ref and not gpk.read_pgen("b").coding.a2_is_ref
