@@ -58,7 +58,9 @@ def match_variants(
     importance = wanted.importance.reshape(aligned.n_snps, -1)
     shares = variance_shares(importance[:, importance.any(axis=0)] if importance.any() else importance)
     used, found, calls = shares.any(axis=1), pairing.rows >= 0, np.zeros(aligned.n_snps)
-    if (used & found).any():
+    if used.mean() > 0.5:  # counted whole, the calls stay on a GPU for the passes that follow
+        calls[used] = aligned.sums[0][used]
+    elif (used & found).any():
         calls[used & found] = aligned.subset(snps=used & found).sums[0]
     pairing.status[used & found & (calls == 0)] = UNCALLED
     snp_share, share = np.mean(calls[used] > 0), np.min((calls > 0) @ shares)

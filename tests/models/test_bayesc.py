@@ -119,7 +119,9 @@ def test_binary_trait_finds_its_locus_and_survives_saving(small, tmp_path):
     assert windows["PIP"][holds].item() > 0.95
     model.save(tmp_path / "b.model")
     np.testing.assert_allclose(
-        gpk.load_model(tmp_path / "b.model").predict(geno)["probability"], model.fitted["probability"], atol=1e-6
+        gpk.load_model(tmp_path / "b.model").predict(geno, min_overlap=0)["probability"],
+        model.fitted["probability"],
+        atol=1e-6,
     )
 
 
