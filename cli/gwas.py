@@ -1,3 +1,4 @@
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 from .command import command
@@ -40,7 +41,10 @@ def gwas(
         Literal["lmm", "glmm", "grammar", "linear", "logistic"] | None,
         flag("The test; by default lmm, or glmm for a binary trait."),
     ] = None,
-    loco: Annotated[bool, switch("--loco", "Leave each SNP's chromosome out of the GRM.")] = False,
+    loco: Annotated[
+        bool | None,
+        switch("--loco/--no-loco", "Leave each SNP's chromosome out of the GRM; by default if there are several."),
+    ] = None,
     pfilter: Annotated[float | None, flag("Write only the rows with at most this p-value.", "P")] = None,
     max_plots: Annotated[int, flag("Plot this many traits, those with the strongest hits.", "N", min=0)] = 10,
     no_plots: Annotated[bool, switch("--no-plots", "Draw no Manhattan or QQ plots.")] = False,
@@ -53,11 +57,11 @@ def gwas(
     from gpkernels.data.outputs import write_rows
 
     run.will_write(".gwas.tsv")
-    geno = load_genotypes(run, genotypes)
+    geno = load_genotypes(run, replace(genotypes, chr=None))  # the GRM and PCs need the other chromosomes
     phenotypes, options = load_study(run, tables, geno)
     if max_plots and not no_plots:
         run.will_write(*run.per_trait(phenotypes, ".manhattan.png", ".qq.png"))
-    scans = Scans.prepare(geno, phenotypes, model, loco, pfilter, options)
+    scans = Scans.prepare(geno, phenotypes, model, loco, pfilter, genotypes.chr, options)
     to_plot: list[Any] = []
     with open(run.path(".gwas.tsv"), "wb") as file:
         for position, tests in enumerate(scans):
@@ -70,6 +74,6 @@ def gwas(
     run.record["traits"], run.failures = scans.summary, scans.study.failures
     run.say_some([_describe(trait, summary) for trait, summary in scans.summary.items()], ".json")
     if to_plot:
-        _plot(run, geno.variants, to_plot)
+        _plot(run, scans.variants, to_plot)
         if len(scans.summary) > max_plots:
             run.say(f"Plotted the {len(to_plot):,} traits with the strongest hits; see --max-plots")

@@ -12,10 +12,22 @@ def read_tsv(path, **options):
     return pd.read_csv(path, sep="\t", dtype=text, keep_default_na=False, na_values=["NA"], **options)
 
 
-def centred(genotypes):
-    """The float64 matrix less its column means, with missing calls at the mean."""
+def centred(genotypes, among=slice(None)):
+    """The float64 matrix less its column means `among` some samples, with missing calls at that mean."""
     x = genotypes.to_numpy(dtype=np.float64)
-    return np.nan_to_num(x - np.nansum(x, axis=0) / np.maximum((~np.isnan(x)).sum(axis=0), 1))
+    return np.nan_to_num(x - np.nansum(x[among], axis=0) / np.maximum((~np.isnan(x[among])).sum(axis=0), 1))
+
+
+def projection(covariance, fixed):
+    inverse = np.linalg.inv(covariance)
+    return inverse - inverse @ fixed @ np.linalg.solve(fixed.T @ inverse @ fixed, fixed.T @ inverse)
+
+
+def generalised_least_squares(x, y, fixed, covariance):
+    """Each column's effect, standard error and degrees of freedom, with the covariance known up to a factor."""
+    p, dof = projection(covariance, fixed), len(y) - fixed.shape[1] - 1
+    information, score = np.sum(x * (p @ x), axis=0), y @ p @ x
+    return score / information, np.sqrt((y @ p @ y - score**2 / information) / dof / information), dof
 
 
 def lower_for_cuda(function, *arguments):

@@ -1,21 +1,23 @@
 """What every genome scan shares: its result, and the sums that its tests are made of."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from enum import IntEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..data.genotypes import Genotypes
+from ..data.genotypes import Genotypes, centred_table
 from ..kernels import association as kernels
 from ..kernels.tiling import Kernel
 from ..runtime import memory_budget
-from .cohort import Task, group_by
+from .cohort import Cohort, Task, group_by
 from .p_values import chi_square_of, neg_log10_p
 
 LEAST_FREE_VARIANCE = 3e-5  # a SNP's share left by the fixed effects; any less could be float32 rounding
+LEAST_UNEXPLAINED = 1e-7  # share of the response's variance; float32 cannot tell less from a perfect fit
+SADDLEPOINT_BEYOND = 2.0  # standard deviations; nearer the mean, the usual approximation is good
 
 
 class Status(IntEnum):
@@ -34,12 +36,17 @@ class Counts(NamedTuple):
 
     called: np.ndarray
     frequency: np.ndarray
-    varies: np.ndarray
+    spread: np.ndarray  # the sum of squares about the mean, and exactly 0 where all calls agree
 
     @classmethod
     def from_sums(cls, called: np.ndarray, total: np.ndarray, squares: np.ndarray, tolerance: float) -> "Counts":
         mean = np.divide(total, called, out=np.full(len(called), np.nan), where=called > 0, dtype=float)
-        return cls(called.astype(np.int32), (mean / 2).astype(np.float32), squares - mean * total > tolerance * squares)
+        spread = squares - mean * total
+        spread = np.where(spread > tolerance * squares, spread, 0)
+        return cls(called.astype(np.int32), (mean / 2).astype(np.float32), spread.astype(np.float32))
+
+    def at(self, snps: np.ndarray) -> "Counts":
+        return Counts._make(column[snps] for column in self)
 
 
 @dataclass
@@ -54,6 +61,10 @@ class Association:
     status: np.ndarray
     dof: float = np.inf
     null: dict[str, Any] = field(default_factory=dict)  # what the summary says of the model without a SNP
+
+    def at(self, snps: np.ndarray) -> "Association":
+        arrays = {name: getattr(self, name)[snps] for name in ("beta", "se", "statistic", "status")}
+        return replace(self, counts=self.counts.at(snps), **arrays)
 
     def neg_log10_p(self, snps: np.ndarray | slice | int = slice(None)) -> np.ndarray:
         return neg_log10_p(self.statistic[snps], self.dof)
@@ -77,8 +88,28 @@ class Information(NamedTuple):
     def of(cls, value: np.ndarray, free: np.ndarray, counts: Counts) -> "Information":
         """`free` marks the SNPs that the fixed effects do not determine."""
         status = np.zeros(len(value), np.uint8)
-        status[~free], status[~counts.varies] = Status.COLLINEAR, Status.NO_VARIANCE
+        status[~free], status[counts.spread == 0] = Status.COLLINEAR, Status.NO_VARIANCE
         return cls(np.where(status == 0, value, np.float32("nan")), status)
+
+
+def t_tests(
+    task: Task, counts: Counts, score: np.ndarray, information: Information, length: float, dof: int
+) -> Association:
+    """With the residual variance refitted beside each SNP. `score` is x'Py over `length`, the root of y'Py."""
+    beta = score / information.value
+    explained = beta * score
+    variance = np.maximum(1 - explained, LEAST_UNEXPLAINED) / (dof - 1)
+    se = np.sqrt(variance / information.value) * length
+    return Association(task, counts, beta * length, se, explained / variance, information.status.copy(), dof - 1)
+
+
+def scanned(cohort: Cohort, snps: np.ndarray | None, frequencies: np.ndarray) -> tuple[Genotypes, np.ndarray]:
+    """These SNPs, and a table that centres them on the scan's own samples.
+
+    Any other mean would make a missing call a genotype, and whatever makes calls fail an association.
+    """
+    geno = cohort.geno if snps is None or len(snps) == cohort.geno.n_snps else cohort.geno.subset(snps=snps)
+    return geno, centred_table(np.nan_to_num(frequencies)).astype(np.float32)
 
 
 def batches(tasks: Sequence[Task], snps: int, bytes_each: int, bytes_per_mask: int = 32) -> Iterator[list[Task]]:

@@ -11,16 +11,17 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from ..data.genotypes import Genotypes, centred_table
 from ..data.plan import tile_rows
 from ..data.stream import pad_rows
 from ..kernels.association import pair_sums
 from ..kernels.precision import float64
 from ..kernels.tiling import map_tiles
 from ..runtime import memory_budget, progress
-from .association import LEAST_FREE_VARIANCE
+from .association import LEAST_FREE_VARIANCE, LEAST_UNEXPLAINED
 from .cohort import Cohort
 from .p_values import neg_log10_p
-from .scan_linear import LEAST_UNEXPLAINED, Regression
+from .scan_linear import Regression
 
 MAX_GROUP = 512  # larger groups are cut into runs of this many SNPs
 _WIDTHS = np.array([1, 2, 3, 4, 6, 8, 12, 16, 24, 32, 48, 64, 96, 128, 192, 256, 384, MAX_GROUP])
@@ -72,13 +73,12 @@ def _stretches(reach: np.ndarray, snps: int, pairs: int) -> Iterator[tuple[int, 
 
 
 @float64
-def _pair_products(cohort: Cohort, snps: np.ndarray, reach: np.ndarray, weights: np.ndarray, rows: int) -> np.ndarray:
+def _pair_products(geno: Genotypes, table: np.ndarray, reach: np.ndarray, weights: np.ndarray, rows: int) -> np.ndarray:
     """(tasks, pairs) of each SNP with itself and the `reach` after it, in that order.
 
     In float64, because the fits subtract nearly equal products wherever LD is strong.
     """
-    geno, table = cohort.view(snps)
-    left = np.repeat(np.arange(len(snps), dtype=np.int32), reach + 1)
+    left = np.repeat(np.arange(geno.n_snps, dtype=np.int32), reach + 1)
     right = (left + np.arange(len(left)) - (np.cumsum(reach + 1) - reach - 1)[left]).astype(np.int32)
     shared = geno.stream.on_device(rows), *jax.device_put((pad_rows(table.astype(float), rows), weights))
     tile, parts = tile_rows(geno.n_samples, 2**18, 64), []
@@ -135,12 +135,14 @@ def conditional_scores(
     groups: Sequence[Groups],
     coordinates: np.ndarray,
     corrections: Sequence[float],
+    frequencies: np.ndarray | None = None,
 ) -> list[np.ndarray]:
     """-log10 p of each task's SNPs, given the fixed effects and the SNPs before it in its group.
 
-    Each task's F statistics are multiplied by its correction. A SNP explained by earlier ones scores 0.
+    Each task's F statistics are multiplied by its correction. A SNP explained by earlier ones scores 0. Missing calls
+    are filled from `frequencies`, by default the cohort's.
     """
-    geno = cohort.geno
+    geno, frequencies = cohort.geno, cohort.frequencies if frequencies is None else frequencies
     wanted = np.zeros(geno.n_snps, bool)
     for group in groups:
         wanted[group.snps] = True
@@ -173,9 +175,9 @@ def conditional_scores(
         for start, stop in _stretches(reach, rows - MAX_GROUP, pairs):
             end = int(np.max(np.arange(start, stop) + reach[start:stop])) + 1
             near = np.minimum(reach[start:end], np.arange(end - start)[::-1])
-            part, table = cohort.view(in_order[start:end])
+            part, table = geno.subset(snps=in_order[start:end]), centred_table(frequencies[in_order[start:end]])
             products = _Products(
-                _pair_products(cohort, in_order[start:end], near, weights, rows),
+                _pair_products(part, table, near, weights, rows),
                 np.cumsum(near + 1) - near - 1,
                 part.t_dot(columns, table),
             )

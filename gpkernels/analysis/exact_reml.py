@@ -61,6 +61,10 @@ class _Columns:
         held = np.flatnonzero((roots > 0) & ~self.train)
         return _rotate(self.spectrum.features, self.x, self.root, pad_rows(held, room), pad_rows(roots[held], room))
 
+    def response(self, task: Task) -> np.ndarray:
+        """Centred and weighted, and zero outside training."""
+        return np.where(self.train, task.y - task.y[self.train].mean(), 0) * self.root
+
     @cached_property
     def constant(self) -> float:
         return loglik_constant(self.design.matrix[self.train], self.root[self.train] ** 2)
@@ -101,8 +105,7 @@ def _solved(columns: _Columns, y: np.ndarray, at: reml.Solution) -> tuple[np.nda
 
 def _fit(columns: _Columns, task: Task) -> ExactFit:
     spectrum, p = columns.spectrum, columns.x.shape[1]
-    mean = task.y[task.train].mean()
-    y = np.where(task.train, task.y - mean, 0) * columns.root
+    mean, y = task.y[task.train].mean(), columns.response(task)
     result = reml.reml(data := _rotated(columns, y))
     best = result.best
     genetic, fixed, py, covariance = _solved(columns, y, best)

@@ -1,4 +1,4 @@
-"""Full Newton fits, plain and with Firth's penalty, for the few SNPs that the quick logistic scan cannot settle."""
+"""Full Newton fits, plain and with Firth's penalty, for the few SNPs that a quick logistic scan cannot settle."""
 
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,6 +26,7 @@ class SnpRegressions:
     y: np.ndarray
     x: np.ndarray
     called: np.ndarray
+    offset: np.ndarray | float = 0.0
 
     def _logit(self, b: np.ndarray, x: np.ndarray) -> np.ndarray:
         return b[:, :-1] @ self.fixed.T + b[:, -1:] * x
@@ -33,7 +34,7 @@ class SnpRegressions:
     def _evaluate(self, b: np.ndarray, rows: np.ndarray, firth: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The objective, its gradient and the information matrix."""
         x, called, p = self.x[rows], self.called[rows], self.fixed.shape[1]
-        logit = self._logit(b, x)
+        logit = self._logit(b, x) + self.offset
         mu = expit(logit)
         weights, residual = mu * (1 - mu) * called, (self.y - mu) * called
         hessian = np.empty((len(b), p + 1, p + 1))
@@ -49,6 +50,11 @@ class SnpRegressions:
             residual += weights * leverage * (0.5 - mu)
             loglik += np.linalg.slogdet(hessian)[1] / 2
         return loglik, np.column_stack([residual @ self.fixed, np.sum(residual * x, axis=1)]), hessian
+
+    def variance_at(self, fixed: np.ndarray) -> np.ndarray:
+        """Of each SNP's effect, where that is 0."""
+        rows = np.arange(len(self.x))
+        return np.linalg.inv(self._evaluate(np.tile(np.append(fixed, 0), (len(rows), 1)), rows, False)[2])[:, -1, -1]
 
     def fit(self, start: np.ndarray, rows: np.ndarray, firth: bool = False, with_snp: bool = True) -> Fits:
         """Maximise from the fixed effects `start`. Without the SNP its effect is 0, but it stays in the penalty."""

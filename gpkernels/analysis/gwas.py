@@ -1,26 +1,32 @@
 """Genome-wide association scans."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
 import pandas as pd
 
-from ..errors import InputError, require_choice
+from ..data.filters import filter_genotypes
+from ..errors import InputError, require_choice, some
 from ..runtime import in_threads
+from . import scan_glmm, scan_lmm
 from .association import Association, Status
+from .chromosomes_out import Genome
 from .cohort import Cohort, Task
 from .p_values import least_statistic
 from .scan_linear import scan_grammar, scan_linear
 from .scan_logistic import scan_logistic
-from .scan_mixed import glmm, lmm, scan_mixed
+from .scan_mixed import scan_mixed
 from .study import Study, StudyOptions, prepare_study
 
 MODELS = ("lmm", "glmm", "grammar", "linear", "logistic")
 GENOME_WIDE_P = 5e-8
-_BINARY_MODELS, _LOCO_MODELS = ("glmm", "logistic"), ("lmm", "glmm")
+_BINARY_MODELS, _MIXED = ("glmm", "logistic"), {"lmm": scan_lmm, "glmm": scan_glmm}
 _STATUS = pd.CategoricalDtype([status.name for status in Status])
+
+type Chromosomes = str | Iterable[object] | None
 
 
 @dataclass
@@ -30,38 +36,66 @@ class Gwas:
     failures: dict[str, str]  # why each failed trait has no rows
 
 
-def _scan(model: str, cohort: Cohort, tasks: list[Task], loco: bool) -> Iterator[Association]:
-    if model == "linear":
-        return scan_linear(cohort, tasks)
-    if model == "grammar":
-        return (grammar.tests for grammar in scan_grammar(cohort, tasks))
-    if model == "logistic":
-        return scan_logistic(cohort, tasks)
-    return scan_mixed(lmm if model == "lmm" else glmm, cohort, tasks, loco)
-
-
 @dataclass
 class Scans:
     """A checked GWAS. Iterating runs it and yields a trait at a time, so results need not fit in memory."""
 
     study: Study
     model: str | None
-    loco: bool
+    genome: Genome | None  # if mixed models leave its groups out
+    snps: np.ndarray  # those to test
     pfilter: float | None
     summary: dict[str, dict[str, Any]] = field(default_factory=dict)
 
     @classmethod
     def prepare(
-        cls, genotypes: Any, phenotypes: Any, model: str | None, loco: bool, pfilter: float | None, options: Any
+        cls,
+        genotypes: Any,
+        phenotypes: Any,
+        model: str | None,
+        loco: bool | None,
+        pfilter: float | None,
+        chromosomes: Chromosomes,
+        options: Any,
     ) -> "Scans":
         require_choice("GWAS model", model or "lmm", MODELS)
-        if loco and model not in (None, *_LOCO_MODELS):
+        if loco and model not in (None, *_MIXED):
             raise InputError(f"--loco applies to the models lmm and glmm, not to {model}.")
         if pfilter is not None and not 0 < pfilter <= 1:
             raise InputError(f"--pfilter must be above 0 and at most 1; got {pfilter:g}.")
-        scans = cls(prepare_study(genotypes, phenotypes, options), model, loco, pfilter)
-        scans.study.check(scans._check)
+        study = prepare_study(genotypes, phenotypes, options)
+        geno, genome = study.cohort.geno, Genome(study.cohort)
+        snps = np.flatnonzero(np.isin(geno.stream.index, filter_genotypes(geno, chr=chromosomes).stream.index))
+        leaves_out = loco is not False and model in (None, *_MIXED) and genome.has_groups
+        if loco and not leaves_out:
+            raise InputError(
+                "--loco tests each chromosome against a GRM of the others, but nearly every SNP that varies is on "
+                f"chromosome {some(geno.variants['CHROM'].mode(), 1)}. Include more chromosomes, or leave out --loco."
+            )
+        scans = cls(study, model, genome if leaves_out else None, snps, pfilter)
+        study.check(scans._check)
         return scans
+
+    @cached_property
+    def _tested(self) -> Cohort:
+        """Only the SNPs to test, with the PCs of all."""
+        whole = self.study.cohort
+        if len(self.snps) == whole.geno.n_snps:
+            return whole
+        part = Cohort(whole.geno.subset(snps=self.snps), whole.covariates, whole.weights, whole.n_pcs)
+        part.pc_scores = whole.pc_scores
+        return part
+
+    @property
+    def variants(self) -> pd.DataFrame:
+        return self._tested.geno.variants
+
+    def _scan(self, model: str, tasks: list[Task]) -> Iterator[Association]:
+        if model in _MIXED:
+            return scan_mixed(_MIXED[model], self.study.cohort, tasks, self.snps, self.genome)
+        if model == "grammar":
+            return (grammar.tests.at(self.snps) for grammar in scan_grammar(self.study.cohort, tasks))
+        return scan_linear(self._tested, tasks) if model == "linear" else scan_logistic(self._tested, tasks)
 
     def _model_for(self, task: Task) -> str:
         return self.model or ("glmm" if task.binary else "lmm")
@@ -79,9 +113,9 @@ class Scans:
         for task in self.study.tasks:
             by_model.setdefault(self._model_for(task), []).append(task)
         for model, tasks in by_model.items():
-            scanned = zip(_scan(model, self.study.cohort, tasks, self.loco))
+            scanned = zip(self._scan(model, tasks))
             for tests, summary in in_threads(lambda tests: (tests, self._summarise(tests)), scanned):
-                self.summary[tests.task.trait] = {"model": model, "loco": self.loco, **summary}
+                self.summary[tests.task.trait] = {"model": model, "loco": self.genome is not None, **summary}
                 yield tests
 
     def _summarise(self, tests: Association) -> dict[str, Any]:
@@ -98,14 +132,14 @@ class Scans:
         }
         if summary["snps_tested"]:
             top = int(np.argmax(tests.statistic == np.fmax.reduce(tests.statistic)))
-            variant = self.study.cohort.geno.variants.iloc[top]
+            variant = self.variants.iloc[top]
             summary["top"] = {**variant[["CHROM", "POS", "ID"]], "NEG_LOG10_P": float(tests.neg_log10_p(top))}
         return summary
 
     def rows(self, tests: Association) -> pd.DataFrame:
         """A trait's part of the table."""
         snps = slice(None) if self.pfilter is None else _hits(tests, self.pfilter)
-        variants, score = self.study.cohort.geno.variants.iloc[snps], tests.neg_log10_p(snps)
+        variants, score = self.variants.iloc[snps], tests.neg_log10_p(snps)
         columns = {
             "trait": pd.Categorical.from_codes(np.zeros(len(score), np.int8), [tests.task.trait]),
             **{name: variants[name].array for name in ("CHROM", "POS", "ID", "A1", "A2")},
@@ -130,16 +164,18 @@ def gwas(
     phenotypes: Any,
     *,
     model: str | None = None,
-    loco: bool = False,
+    loco: bool | None = None,
+    chr: Chromosomes = None,
     pfilter: float | None = None,
     **options: Unpack[StudyOptions],
 ) -> Gwas:
     """Test every SNP for association with every trait.
 
     model: `lmm`, `glmm`, `grammar`, `linear` or `logistic`; by default `lmm`, or `glmm` for a binary trait.
-    loco: leave each SNP's own chromosome out of the GRM.
+    loco: leave each SNP's own chromosome out of the GRM; by default wherever there are several.
+    chr: test only these chromosomes. The GRM and PCs still come from all SNPs.
     pfilter: keep only the rows with at most this p-value. The summary still covers all SNPs.
     """
-    scans = Scans.prepare(genotypes, phenotypes, model, loco, pfilter, options)
+    scans = Scans.prepare(genotypes, phenotypes, model, loco, pfilter, chr, options)
     table = pd.concat([scans.rows(tests) for tests in scans], ignore_index=True)
     return Gwas(table, scans.summary, scans.study.failures)

@@ -126,11 +126,13 @@ class Block:
         """How many of A's eigenvalues each Ritz value stands for."""
         return np.mean(ritz.coordinates[:, self.probes] ** 2, axis=1)
 
-    def search(self, ritz: Ritz, trait: int) -> reml.Reml:
+    def rotated(self, ritz: Ritz, trait: int) -> reml.Rotated:
         d, y, copies = ritz.values, ritz.coordinates[:, trait], self.copies(ritz)
         no_fixed = np.zeros((1, len(d))), np.eye(1), np.zeros(1)
-        data = reml.Rotated(d, no_fixed[0], y * np.sqrt(d), *no_fixed[1:], y @ y, np.float64(self.dof), copies)
-        return reml.reml(data)
+        return reml.Rotated(d, no_fixed[0], y * np.sqrt(d), *no_fixed[1:], y @ y, np.float64(self.dof), copies)
+
+    def search(self, ritz: Ritz, trait: int) -> reml.Reml:
+        return reml.reml(self.rotated(ritz, trait))
 
     def ratios(self, ritz: Ritz) -> np.ndarray:
         return np.array([self.search(ritz, trait).best.ratio for trait in range(self.traits.stop)])
@@ -146,8 +148,9 @@ class Block:
 
     def solve(self, ritz: Ritz, ratios: np.ndarray) -> Steps[tuple[np.ndarray, np.ndarray, np.ndarray]]:
         """Per trait: ve Py, the genetic values, and whether the solution converged."""
+        start = ritz.vectors(ritz.solved(ratios, self.traits))
         solution, converged = yield from conjugate_gradients(
-            self.operator, ritz, self.project(self.y), ratios, _BLUP_RESIDUAL
+            self.operator, ritz, self.project(self.y), start, ratios, _BLUP_RESIDUAL
         )
         py = _projected(solution, self._on_device[0], 1.0, self._on_device[1])
         return fetch(py), ratios * fetch((yield py)), converged

@@ -180,11 +180,10 @@ def _move(
 
 
 def conjugate_gradients(
-    operator: Operator, ritz: Ritz, right: np.ndarray, ratios: np.ndarray, tolerance: float
+    operator: Operator, ritz: Ritz, right: np.ndarray, solution: Array, ratios: np.ndarray, tolerance: float
 ) -> Steps[tuple[Array, np.ndarray]]:
-    """Solve for the first starting columns, `right`, each with its ratio. Also says which converged."""
+    """Improve a `solution` for the columns of `right`, each with its ratio. Also says which converged."""
     precondition, goal = ritz.preconditioner(ratios), tolerance * np.linalg.norm(right, axis=0)
-    solution = ritz.vectors(ritz.solved(ratios, slice(len(ratios))))
     residual, lengths = _first_residual(right, solution, (yield from operator(solution)), ratios)
     direction, current = zeros(shape=right.shape), np.ones(len(ratios))
     for _ in range(_MAX_GRADIENT_STEPS):

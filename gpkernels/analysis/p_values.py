@@ -39,6 +39,14 @@ def neg_log10_p(squared: np.ndarray, dof: float = np.inf) -> np.ndarray:
     return np.abs(table[knot] + (place - knot) * np.diff(table)[knot] - u2 / 2) / np.log(10)
 
 
+def statistic_of(score: np.ndarray, dof: float) -> np.ndarray:
+    """The t^2 whose -log10 p is `score`."""
+    spacing, table = _remainders(dof)
+    knots = spacing * np.arange(_KNOTS)
+    place = np.interp(np.log1p(score * np.log(10)), np.log1p(np.expm1(knots) ** 2 / 2 - table), knots)
+    return dof * np.expm1(np.expm1(place) ** 2 / dof)
+
+
 def chi_square_of(log_p: np.ndarray | float) -> np.ndarray:
     """The z^2 with this natural logarithm of p."""
     return ndtri_exp(log_p - np.log(2)) ** 2

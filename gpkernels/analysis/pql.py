@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from ..kernels.algebra import Array, diagonal, fetch, product
+from ..kernels.algebra import Array, fetch, product
 from ..runtime import progress
 from .logistic import fit_logistic
 from .precision_matrix import Precision
@@ -30,12 +30,7 @@ def dense_step(
     precision = Precision.of(relationships, tau, weights, fixed)
     pz = precision @ working
     kpz = fetch(product(relationships, pz))
-    # tr(PV) is the residual degrees of freedom, which gives tr(PK). At tau = 0, P is W less a low-rank term.
-    if tau > 0:
-        trace = (len(fixed) - fixed.shape[1] - np.sum(precision.diagonal() / weights)) / tau
-    else:
-        trace = weights @ fetch(diagonal(relationships))
-        trace -= np.sum(precision.basis * fetch(product(relationships, precision.basis)))
+    trace = precision.trace_with(relationships, tau, weights)
     proposal = tau + (pz @ kpz - trace) / max(kpz @ (precision @ kpz), 1e-12)
     tau = min(proposal, 2 * tau + 1) if proposal > 1e-6 else 0.0
     return tau, pz, precision
@@ -54,9 +49,10 @@ def fit_pql[P](
     fixed: np.ndarray,
     y: np.ndarray,
     tolerance: float = 1e-5,
+    start: np.ndarray | None = None,
 ) -> PqlFit[P]:
     """`step(tau, weights, working response z)` gives a better tau, and Pz. A state is tau followed by the logits."""
-    state = np.append(0.5, np.clip(fixed @ fit_logistic(fixed, y), -_MAX_LOGIT, _MAX_LOGIT))
+    state = np.append(0.5, (fixed @ fit_logistic(fixed, y)).clip(-_MAX_LOGIT, _MAX_LOGIT)) if start is None else start
     history: list[tuple[np.ndarray, np.ndarray]] = []
     with progress("Logistic mixed model", None) as advance:
         for _ in range(_MAX_STEPS):

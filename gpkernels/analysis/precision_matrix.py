@@ -5,7 +5,7 @@ from types import ModuleType
 
 import numpy as np
 
-from ..kernels.algebra import Array, algebra, fetch, inverse_factor, plus_diagonal
+from ..kernels.algebra import Array, algebra, diagonal, fetch, inverse_factor, plus_diagonal, product
 
 
 def _scaled(relationships: Array, ratio: float, root: Array, ridge: float) -> Array:
@@ -56,5 +56,9 @@ class Precision:
     def __matmul__(self, vector: np.ndarray) -> np.ndarray:
         return fetch(_both_ways(self.triangle, vector)) - self.basis @ (self.basis.T @ vector)
 
-    def diagonal(self) -> np.ndarray:
-        return fetch(_row_squares(self.triangle)) - np.sum(self.basis**2, axis=1)
+    def trace_with(self, relationships: Array, ratio: float, weights: np.ndarray) -> float:
+        """tr(PK), since tr(PV) is the residual degrees of freedom. At a ratio of 0, P is W less a low-rank term."""
+        if ratio > 0:
+            own = fetch(_row_squares(self.triangle)) - np.sum(self.basis**2, axis=1)
+            return (len(self.basis) - self.basis.shape[1] - np.sum(own / weights)) / ratio
+        return weights @ fetch(diagonal(relationships)) - np.sum(self.basis * fetch(product(relationships, self.basis)))

@@ -10,7 +10,7 @@ from .grm import grm_on_device, snp_weights
 
 
 class Relationships:
-    """Selection asks for the top 100, 500, 1,000... SNPs in turn, and LOCO for all but a few.
+    """Selection asks for the top 100, 500, 1,000... SNPs in turn, and then for all but a few.
 
     Each subset is reached from whichever is nearest: nothing, the previous subset, or the full GRM.
     """

@@ -14,15 +14,24 @@ from ..kernels.algebra import Array, algebra, fetch, send, single
 from ..kernels.instructions import multiplies_bytes, on_cpu
 from ..kernels.operand import to_limbs
 from ..runtime import release_freed_memory
-from .association import Counts, Information, by_column, informations, score_columns, score_sums
+from .association import Counts, Information, by_column, informations, scanned, score_columns, score_sums
 from .cohort import Cohort, among_all
 from .precision_matrix import Precision
-from .spectrum import Kernel
+from .spectrum import Kernel, Spectrum
 
 _STRIPS = 8  # at most; a power of two, so that it divides a padded row
 _BYTES_WORTHWHILE = 2e11  # n^2 m, below which compiling the int8 scan takes longer than it saves
 _BYTES_ERROR = 3e-5  # the standard deviation of x'Px's relative error, beyond which a SNP is tested again in float32
 _TRIAL_SNPS, _MOST_AGAIN = 500, 0.3  # if a larger share of these would be, int8 saves nothing
+
+
+@algebra
+def _square_part(xp: ModuleType, matrix: Array, rows: Array) -> Array:
+    return matrix[xp.ix_(rows, rows)]
+
+
+def among(kernel: Kernel, train: np.ndarray) -> Array:
+    return kernel.matrix if train.all() else _square_part(kernel.matrix, np.flatnonzero(train))
 
 
 @algebra
@@ -73,8 +82,8 @@ def _by_bytes(geno: Genotypes, table: np.ndarray, shared: tuple, strips: list[np
 def triangular_scores(
     cohort: Cohort, snps: np.ndarray | None, train: np.ndarray, counts: Counts, precision: Precision, py: np.ndarray
 ) -> tuple[np.ndarray, Information]:
-    geno, table = cohort.view(snps)
-    table, width = table.astype(np.float32), geno.stream.width
+    geno, table = scanned(cohort, snps, counts.frequency)
+    width = geno.stream.width
     places = pad_rows(np.cumsum(train) * train, width) - 1
     strips = _strips(precision.triangle, places, count=min(_STRIPS, 1 << (width // 512).bit_length()))
     shared = score_columns(geno, [py], [among_all(precision.basis, train, np.float32)])
@@ -108,15 +117,22 @@ def _fixed_basis(xp: ModuleType, rotation: Array, d: Array, fixed: Array, ratio:
 
 
 def rotated_scores(
-    kernel: Kernel, snps: np.ndarray | None, train: np.ndarray, counts: Counts, fits: list[tuple[float, np.ndarray]]
+    kernel: Kernel,
+    spectrum: Spectrum,
+    snps: np.ndarray,
+    train: np.ndarray,
+    counts: Counts,
+    fits: list[tuple[float, np.ndarray]],
 ) -> Iterator[tuple[np.ndarray, Information]]:
     """Scores for several (ratio, py) on one training set, from one rotation of the genotypes."""
-    cohort, spectrum = kernel.cohort, kernel.decompose_samples(train)
-    (geno, table), d = cohort.view(snps), spectrum.d
+    if kernel.in_snp_space(int(train.sum())) or not np.array_equal(spectrum.root_weights > 0, train):
+        spectrum = kernel.decompose_samples(train)
+    cohort = kernel.cohort
+    (geno, table), d = scanned(cohort, snps, counts.frequency), spectrum.d
     rotation = _rotation(spectrum.features, d, spectrum.root_weights**2, width=geno.stream.width)
     fixed = send(geno.pad_samples(among_all(cohort.design(train).matrix[train], train), float))
     bases = [fetch(_fixed_basis(rotation, d, fixed, np.float64(ratio)))[: geno.n_samples] for ratio, _ in fits]
     scales = 1 / (1 + np.outer(fetch(d), [ratio for ratio, _ in fits]))
     shared, tile = (single(rotation), scales.astype(np.float32)), geno.stream.tile_rows(at_least=512)
     columns = [py for _, py in fits], bases, [counts] * len(fits)
-    return zip(*score_sums(geno, kernels.rotated_sums, (table.astype(np.float32),), *columns, shared, tile))
+    return zip(*score_sums(geno, kernels.rotated_sums, (table,), *columns, shared, tile))

@@ -1,6 +1,6 @@
 """Least-squares scans: of the trait itself, and of its polygenic residuals (GRAMMAR)."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -8,14 +8,13 @@ import numpy as np
 
 from ..kernels import association as kernels
 from ..runtime import in_threads
-from .association import Association, Information, batches, count_calls, score_sums
+from .association import Association, Counts, Information, batches, count_calls, scanned, score_sums, t_tests
 from .cohort import Cohort, Task, group_by
 from .grm import snp_weights
 from .mixed import fit_mixed
 from .mixed_fit import MixedFit
+from .rare_alleles import correct_rare_alleles
 from .spectrum import Kernel
-
-LEAST_UNEXPLAINED = 1e-7  # share of the response's variance; float32 cannot tell less from a perfect fit
 
 
 @dataclass
@@ -48,36 +47,47 @@ def regressions(cohort: Cohort, tasks: Sequence[Task], responses: Sequence[np.nd
     return [result[i] for i in range(len(tasks))]
 
 
-def _least_squares(cohort: Cohort, fits: list[Regression]) -> Iterator[tuple[Association, np.ndarray, np.ndarray]]:
-    """Each regression's tests, with the scores and information behind them."""
-    geno, table = cohort.view(None)
-    counts, sets = count_calls(geno, [fit.task for fit in fits]), group_by(fit.task.train for fit in fits)
+def _sums(cohort: Cohort, fits: list[Regression], counts: list[Counts]) -> tuple[np.ndarray, dict[int, Information]]:
+    sets = group_by(fit.task.train for fit in fits)
     firsts = [same[0] for same in sets]
-    weights = np.column_stack([fits[i].weights for i in firsts])
+    geno, table = scanned(cohort, None, counts[0].frequency) if len(sets) == 1 else cohort.view(None)
+    weights = geno.pad_samples(np.column_stack([fits[i].weights for i in firsts]))
     columns = [fit.residual for fit in fits], [fits[i].basis for i in firsts], [counts[i] for i in firsts]
-    if np.all(weights == 1):
-        squares = (geno.variances * geno.n_samples).astype(np.float32)[:, None]
-        scores, shared = score_sums(geno, kernels.plain_sums, (table, squares), *columns)
+    if np.all(weights[: geno.n_samples] == 1):
+        scores, shared = score_sums(geno, kernels.plain_sums, (table, counts[0].spread[:, None]), *columns)
+    elif len(sets) == 1 or not geno.missing_rates.any():
+        scores, shared = score_sums(geno, kernels.weighted_sums, (table,), *columns, (weights,))
     else:
-        scores, shared = score_sums(geno, kernels.weighted_sums, (table,), *columns, (geno.pad_samples(weights),))
-    informations: dict[int, Information] = {i: one for same, one in zip(sets, shared) for i in same}
+        means = np.column_stack([counts[i].frequency for i in firsts])
+        fills = np.nan_to_num(2 * (means - cohort.frequencies[:, None])).astype(np.float32)
+        of_fits = np.repeat(np.arange(len(sets)), list(map(len, sets)))[np.argsort(np.concatenate(sets))]
+        of_bases = np.repeat(np.arange(len(sets)), [fits[i].basis.shape[1] for i in firsts])
+        more = weights, np.concatenate([of_fits, of_bases])
+        scores, shared = score_sums(geno, kernels.refilled_sums, (table, fills), *columns, more)
+    return scores, {i: one for same, one in zip(sets, shared) for i in same}
 
-    def test(i: int) -> tuple[Association, np.ndarray, np.ndarray]:
-        fit, score, (information, status) = fits[i], scores[i], informations[i]
-        beta = score / information
-        explained = beta * score
-        variance = np.maximum(1 - explained, LEAST_UNEXPLAINED) / (fit.dof - 1)
-        se = np.sqrt(variance / information) * fit.length
-        tests = Association(fit.task, counts[i], beta * fit.length, se, explained / variance, status, fit.dof - 1)
-        return tests, score, information
+
+def _least_squares[T](
+    cohort: Cohort, fits: list[Regression], finish: Callable[[int, Association, np.ndarray, np.ndarray], T]
+) -> Iterator[T]:
+    """Each regression's tests, once `finish` has seen them with their position, scores and information."""
+    counts = count_calls(cohort.geno, [fit.task for fit in fits])
+    scores, informations = _sums(cohort, fits, counts)
+
+    def test(i: int) -> T:
+        fit, train = fits[i], fits[i].task.train
+        tests = t_tests(fit.task, counts[i], scores[i], informations[i], fit.length, fit.dof)
+        result = finish(i, tests, scores[i], informations[i].value)
+        correct_rare_alleles(tests, fit.residual[train] / np.sqrt(fit.weights[train]))
+        return result
 
     return in_threads(test, zip(range(len(fits))))
 
 
 def scan_linear(cohort: Cohort, tasks: Sequence[Task]) -> Iterator[Association]:
     for batch in batches(tasks, cohort.geno.n_snps, 4):
-        for tests, _, _ in _least_squares(cohort, regressions(cohort, batch, [task.y for task in batch])):
-            yield tests
+        fits = regressions(cohort, batch, [task.y for task in batch])
+        yield from _least_squares(cohort, fits, lambda i, tests, *_: tests)
 
 
 def describe_null(fit: MixedFit) -> dict[str, Any]:
@@ -92,23 +102,30 @@ class Grammar:
     correction: float  # what least-squares t^2 and F statistics on them are multiplied by
 
 
+def _grammar(cohort: Cohort, tasks: list[Task]) -> Iterator[Grammar]:
+    weights = snp_weights(cohort.geno)
+    nulls = {i: (fit.py / cohort.weights, describe_null(fit)) for i, fit in fit_mixed(Kernel(cohort), tasks)}
+    fits = regressions(cohort, tasks, [nulls[i][0] for i in range(len(tasks))])
+
+    def corrected(i: int, tests: Association, score: np.ndarray, information: np.ndarray) -> Grammar:
+        null, fit, gamma, correction = nulls[i][1], fits[i], 1.0, 1.0
+        if null["vg"] > 0 and (tested := ~np.isnan(information)).any():
+            correction = float((weights @ np.where(tested, information, 0)) / (weights @ score**2) / fit.dof)
+            gamma = fit.length**2 / (fit.dof * null["ve"] * correction)
+        tests.beta /= gamma
+        tests.se /= gamma * correction**0.5
+        tests.statistic *= correction
+        tests.null = {**null, "gamma": gamma}
+        return Grammar(tests, fit, correction)
+
+    return _least_squares(cohort, fits, corrected)
+
+
 def scan_grammar(cohort: Cohort, tasks: Sequence[Task]) -> Iterator[Grammar]:
     """GRAMMAR-Gamma, which takes x'Px to be gamma times its least-squares value at every SNP.
 
     Gamma is the ratio of the two summed over the GRM's SNPs. The mixed model's sum is tr(PK), and at the REML
     estimates that equals y'PKPy, a weighted sum of the squared scores which the scan has found anyway.
     """
-    weights = snp_weights(cohort.geno)
     for batch in batches(tasks, cohort.geno.n_snps, 4):
-        nulls = {i: (fit.py / cohort.weights, describe_null(fit)) for i, fit in fit_mixed(Kernel(cohort), batch)}
-        fits = regressions(cohort, batch, [nulls[i][0] for i in range(len(batch))])
-        for i, (tests, score, information) in enumerate(_least_squares(cohort, fits)):
-            null, fit, gamma, correction = nulls[i][1], fits[i], 1.0, 1.0
-            if null["vg"] > 0 and (tested := ~np.isnan(information)).any():
-                correction = float((weights @ np.where(tested, information, 0)) / (weights @ score**2) / fit.dof)
-                gamma = fit.length**2 / (fit.dof * null["ve"] * correction)
-            tests.beta /= gamma
-            tests.se /= gamma * correction**0.5
-            tests.statistic *= correction
-            tests.null = {**null, "gamma": gamma}
-            yield Grammar(tests, fit, correction)
+        yield from _grammar(cohort, batch)

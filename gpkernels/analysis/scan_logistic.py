@@ -28,6 +28,15 @@ def logistic_null(cohort: Cohort, task: Task, logit: np.ndarray, dtype: type = n
     return LogisticNull(y, train, padded(logit), basis, basis.T.copy(), padded(weights))  # type: ignore[arg-type]
 
 
+def some_at_a_time(label: str, snps: np.ndarray, fixed: np.ndarray) -> Iterator[np.ndarray]:
+    """As many SNPs as `SnpRegressions` should take at once."""
+    step = max(2**21 // (fixed.size + 8 * len(fixed)), 1)
+    with progress(label, len(snps)) as advance:
+        for first in range(0, len(snps), step):
+            yield (part := snps[first : first + step])
+            advance(len(part))
+
+
 def _refit(problem: SnpRegressions, start: np.ndarray, tests: Association, snps: np.ndarray) -> None:
     plain = problem.fit(start, np.arange(len(snps)))
     beta, variance = plain.coefficients[:, -1], plain.variance
@@ -61,13 +70,12 @@ def _scan(cohort: Cohort, task: Task, counts: Counts, snps: np.ndarray | None) -
     beta = np.where(np.isnan(information), np.nan, fits.beta)
     tests = Association(task, counts, beta, information**-0.5, beta**2 * information, status)
 
-    hard, step = np.flatnonzero(~settled & (status == Status.OK)), max(2**21 // (fixed.size + 8 * geno.n_samples), 1)
-    with progress("Refitting SNPs near separation", len(hard)) as advance:
-        for part in (hard[first : first + step] for first in range(0, len(hard), step)):
-            x = geno.subset(snps=part).to_numpy().T[:, task.train].astype(float)
-            x -= 2 * counts.frequency[part, None]
-            _refit(SnpRegressions(fixed, y, np.nan_to_num(x), ~np.isnan(x)), start, tests, part)
-            advance(len(part))
+    for part in some_at_a_time(
+        "Refitting SNPs near separation", np.flatnonzero(~settled & (status == Status.OK)), fixed
+    ):
+        x = geno.subset(snps=part).to_numpy().T[:, task.train].astype(float)
+        x -= 2 * counts.frequency[part, None]
+        _refit(SnpRegressions(fixed, y, np.nan_to_num(x), ~np.isnan(x)), start, tests, part)
     return tests
 
 

@@ -81,11 +81,15 @@ class Kernel:
         """How many numbers `multiply` goes through."""
         return len(self.cohort.samples) * (self.geno.n_snps if self.has_snp_effects else len(self.cohort.samples))
 
-    def multiply(self, columns: Array) -> Array:
+    def multiply(self, columns: Array, apart: tuple = ()) -> Array:
         """K times `columns`, on the device, straight from the genotypes where K is a product of them."""
         if not columns.size:
             return columns
-        return self.geno.gram_dot(columns, self._table) if self.has_snp_effects else product(self.matrix, columns)
+        return (
+            self.geno.gram_dot(columns, self._table, apart=apart)
+            if self.has_snp_effects
+            else product(self.matrix, columns)
+        )
 
     @cached_property
     def diagonal(self) -> np.ndarray:

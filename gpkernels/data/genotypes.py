@@ -258,13 +258,18 @@ class Genotypes:
         result = self.stream.map("Scanning SNPs", products.xt_u, (self._table(table),), (columns,))
         return result.reshape(self.n_snps, *u.shape[1:])
 
-    def gram_dot(self, u: Array, table: np.ndarray, label: str = "Genotype products") -> Array:
-        """X X'U on the device for U (samples, k), in one pass. `table` must be linear in the count."""
+    def gram_dot(self, u: Array, table: np.ndarray, label: str = "Genotype products", apart: tuple = ()) -> Array:
+        """X X'U on the device for U (samples, k), in one pass. `table` must be linear in the count.
+
+        `apart` is a number for each SNP and one for each column, which then leaves out the SNPs that have its number.
+        """
         strips = -(-self.stream.width // plan.strip_width(self.stream.width))
         width = decode.padded(-(-self.stream.width // strips))
         like, tile = np.zeros((strips, u.shape[1], width)), self.stream.tile_rows(2**21 * strips)
         by_strip = _into_strips(u, strips=strips, width=width)
-        total = self.stream.sum_on_device(label, products.add_x_xt_u, like, (self._table(table),), (by_strip,), tile)
+        per_snp, shared = (self._table(table), *apart[:1]), (by_strip, *apart[1:])
+        kernel: Any = products.add_x_xt_u_apart if apart else products.add_x_xt_u
+        total = self.stream.sum_on_device(label, kernel, like, per_snp, shared, tile)
         return _out_of_strips(total, samples=self.n_samples)
 
     def gram_diagonal(self, table: np.ndarray) -> np.ndarray:

@@ -22,13 +22,16 @@ def _float_triangle(geno: Genotypes, weights: np.ndarray, snps: np.ndarray) -> T
     return product_triangle(part, centred_table(part.frequencies, np.sqrt(weights[np.sort(snps)])))
 
 
-def centred_triangle(geno: Genotypes, weights: np.ndarray, mean_diagonal: float | None = None) -> Triangle:
+def centred_triangle(
+    geno: Genotypes, weights: np.ndarray, mean_diagonal: float | None = None, in_all: int = 0
+) -> Triangle:
     """The sum over SNPs of weight * (x_i - 2p)(x_k - 2p), with missing calls at the mean.
 
-    Rounding errors are judged against `mean_diagonal`, if the result is only part of a larger sum.
+    Rounding errors are judged against `mean_diagonal`, if the result is only part of a larger sum. `in_all`
+    counts the SNPs of all the parts that will be asked for, which share their compiling.
     """
     used = np.flatnonzero(weights)
-    if not geno.hard_calls or geno.n_samples**2 * len(used) < max(_INTEGER_WORTHWHILE, 1):
+    if not geno.hard_calls or geno.n_samples**2 * max(len(used), in_all) < max(_INTEGER_WORTHWHILE, 1):
         return _float_triangle(geno, weights, used)
     # Sorted by weight, neighbours can share a scale.
     order = used[np.argsort(weights[used], kind="stable")]

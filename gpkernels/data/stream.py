@@ -77,6 +77,9 @@ class Stream:
         if on_one_cpu():
             return self.chunk_rows
         count, devices = max(len(self.index), 1), jax.device_count()
+        if self.parent is not None and 2 * count <= len(self.parent[0].index):
+            # Parts, such as chromosomes, come in many sizes, and padding them costs less than compiling for each.
+            return plan.power_of_two(2 * -(-count // devices) - 1, min(256, self.chunk_rows), self.chunk_rows)
         return plan.rung(-(-count // (-(-count // (self.chunk_rows * devices)) * devices)), 64)
 
     def subset(self, snps: Any) -> "Stream":

@@ -26,7 +26,10 @@ class ScoreSums(NamedTuple):
 
 
 def _sums(x: Decoded | Indicators, columns: jax.Array, owner: jax.Array, total: jax.Array) -> ScoreSums:
-    products = x.t_dot(columns)
+    return _split(x.t_dot(columns), owner, total)
+
+
+def _split(products: jax.Array, owner: jax.Array, total: jax.Array) -> ScoreSums:
     return ScoreSums(products[:, : -len(owner)], matmul(products[:, -len(owner) :] ** 2, owner), total)
 
 
@@ -41,6 +44,24 @@ def weighted_sums(
     """Each A is the diagonal matrix of a column of `weights`, which is zero outside its training set."""
     x = operand(calls, table, linear=True)
     return _sums(x, columns, owner, x.squares_t_dot(weights))
+
+
+def refilled_sums(
+    calls: jax.Array,
+    table: jax.Array,
+    fills: jax.Array,
+    columns: jax.Array,
+    owner: jax.Array,
+    weights: jax.Array,
+    sets: jax.Array,
+) -> ScoreSums:
+    """`weighted_sums` where a missing call has a value in `fills` for each training set. `sets` are the columns'."""
+    x = operand(calls, table, linear=True)
+    missing = operand(calls, jnp.broadcast_to(jnp.float32([0, 0, 0, 1]), table.shape), linear=True)
+    of_columns, of_weights = jnp.split(missing.t_dot(jnp.hstack([columns, weights])), [len(sets)], axis=1)
+    return _split(
+        x.t_dot(columns) + fills[:, sets] * of_columns, owner, x.squares_t_dot(weights) + fills**2 * of_weights
+    )
 
 
 def triangular_sums(

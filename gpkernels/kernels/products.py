@@ -1,6 +1,7 @@
 """The three genotype products, for one tile. X is samples by SNPs, decoded through `table`."""
 
 from functools import partial
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -33,11 +34,11 @@ def _strips(calls: jax.Array, samples: int) -> jax.Array:
     return cpu_barrier(padded.reshape(len(calls), -1, width).swapaxes(0, 1))
 
 
-def add_x_xt_u(total: jax.Array, calls: jax.Array, table: jax.Array, u: jax.Array) -> jax.Array:
+def add_x_xt_u(total: jax.Array, calls: jax.Array, table: jax.Array, u: jax.Array, used: Any = True) -> jax.Array:
     """Add (X X'U)' (strips, k, width) for U (strips, width, k), decoding a strip of samples at a time."""
     if len(u) == 1:
         x = operand(calls, table, linear=True)
-        return total + x.dot(x.t_dot(u[0]))
+        return total + x.dot(x.t_dot(u[0]) * used)
     strips, v = _strips(calls, u.shape[1]), jnp.zeros((len(calls), u.shape[2]), u.dtype)
 
     def collect(k: jax.Array, v: jax.Array) -> jax.Array:
@@ -47,8 +48,15 @@ def add_x_xt_u(total: jax.Array, calls: jax.Array, table: jax.Array, u: jax.Arra
         part = apart(k >= 0, add_x_v, total[k], total[k], strips[k], table, v)
         return lax.dynamic_update_index_in_dim(total, part, k, 0)
 
-    v = lax.fori_loop(0, len(u), collect, v)
+    v = lax.fori_loop(0, len(u), collect, v) * used
     return lax.fori_loop(0, len(u), spread, total)
+
+
+def add_x_xt_u_apart(
+    total: jax.Array, calls: jax.Array, table: jax.Array, groups: jax.Array, u: jax.Array, left_out: jax.Array
+) -> jax.Array:
+    """`add_x_xt_u`, where each column leaves out a group of SNPs."""
+    return add_x_xt_u(total, calls, table, u, groups[:, None] != left_out)
 
 
 @partial(jax.jit, static_argnums=(0, 1))

@@ -77,6 +77,11 @@ def _derivatives(xp: ModuleType, data: Rotated, at: Solution) -> Array:
     return xp.stack([slope, first, second, at.ve])
 
 
+def kernel_scale(data: Rotated) -> float:
+    """Roughly the mean diagonal of K, which weights or a ready GRM can put far from 1."""
+    return mean if (mean := np.sum(data.copies * fetch(data.d)) / data.dof) > 1e-20 else 1.0
+
+
 @np.errstate(all="ignore")
 def reml(data: Rotated) -> Reml:
     """Bracket the highest point of a coarse grid, then find the root of the slope by secant steps.
@@ -86,8 +91,7 @@ def reml(data: Rotated) -> Reml:
     solve, derivatives = solve_at, _derivatives
     if isinstance(data.cf, np.ndarray):
         solve, derivatives = on_host(solve), on_host(derivatives)
-    # Roughly the mean diagonal of K, which weights or a ready GRM can put far from 1.
-    scale = mean if (mean := np.sum(data.copies * fetch(data.d)) / data.dof) > 1e-20 else 1.0
+    scale = kernel_scale(data)
     coarse = np.array(fetch([solve(data, ratio).loglik for ratio in _GRID / scale]))
     peak, grid = int(np.argmax(np.nan_to_num(coarse, nan=-np.inf))), _GRID / (1 + _GRID)
     h2, low, high = grid[peak], grid[max(peak - 1, 0)], grid[min(peak + 1, len(grid) - 1)]

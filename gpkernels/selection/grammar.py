@@ -2,10 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from itertools import batched
 
 import numpy as np
 
-from ..analysis.cohort import Cohort, Task
+from ..analysis.association import Association
+from ..analysis.cohort import Cohort, Task, group_by
 from ..analysis.conditional import Groups, conditional_scores
 from ..analysis.positions import genome_coordinates, median_interval, window_leads
 from ..analysis.scan_linear import Regression, scan_grammar
@@ -13,6 +15,7 @@ from ..runtime import memory_budget
 from .base import Ranking, candidates
 
 _TASKS_AT_ONCE = 16  # in the conditional fits, whose memory grows with tasks times SNPs
+_HARMLESS_SHIFT = 0.5  # of a z statistic, if every sample without a call had a residual of one standard deviation
 
 
 @dataclass
@@ -20,6 +23,14 @@ class _Scan:
     ranking: Ranking  # of all SNPs that can be tested
     regression: Regression
     correction: float
+    frequencies: np.ndarray | None  # of the training samples, where the cohort's would fill missing calls badly
+
+
+def _own_frequencies(cohort: Cohort, tests: Association) -> np.ndarray | None:
+    """Folds are random parts of a cohort, so they can nearly always share its table, and with it their products."""
+    own, missing = np.nan_to_num(tests.counts.frequency), tests.task.train.sum() - tests.counts.called
+    shift = 2 * np.abs(own - cohort.frequencies) * missing / np.sqrt(np.maximum(tests.counts.spread, 1))
+    return own if shift.max() > _HARMLESS_SHIFT else None
 
 
 def _scans(cohort: Cohort, tasks: list[Task]) -> list[_Scan]:
@@ -32,7 +43,7 @@ def _scans(cohort: Cohort, tasks: list[Task]) -> list[_Scan]:
     new = {key: task for key, task in wanted.items() if key not in known}
     for key, scan in zip(new, scan_grammar(cohort, list(new.values()))):
         ranking = Ranking.by_score(np.arange(cohort.geno.n_snps), scan.tests.neg_log10_p())
-        known[key] = _Scan(ranking, scan.regression, scan.correction)
+        known[key] = _Scan(ranking, scan.regression, scan.correction, _own_frequencies(cohort, scan.tests))
     return [known[task.y.tobytes()] for task in tasks]
 
 
@@ -57,13 +68,13 @@ def windows(cohort: Cohort, order: np.ndarray) -> np.ndarray:
 def conditional_rankings(cohort: Cohort, tasks: list[Task], group: Callable[[np.ndarray], np.ndarray]) -> list[Ranking]:
     """Rank by conditional p-value within the groups that `group` gives to SNPs in GWAS order."""
     scans, orders = _scans(cohort, tasks), [ranking.order for ranking in gwas_rankings(cohort, tasks)]
-    rankings = []
-    for start in range(0, len(tasks), _TASKS_AT_ONCE):
-        batch = slice(start, start + _TASKS_AT_ONCE)
-        fits, corrections = zip(*((scan.regression, scan.correction) for scan in scans[batch]))
-        groups = [Groups(order, group(order)) for order in orders[batch]]
-        scores = conditional_scores(cohort, fits, groups, coordinates(cohort), corrections)
-        for order, score in zip(orders[batch], scores):
-            best = np.argsort(-score, kind="stable")  # SNPs explained by others tie, and keep their GWAS order
-            rankings.append(Ranking(order[best], score[best]))
-    return rankings
+    rankings = {}
+    for same in group_by(scan.frequencies for scan in scans):
+        for batch in batched(same, _TASKS_AT_ONCE):
+            fits, corrections = zip(*((scans[i].regression, scans[i].correction) for i in batch))
+            groups = [Groups(orders[i], group(orders[i])) for i in batch]
+            scores = conditional_scores(cohort, fits, groups, coordinates(cohort), corrections, scans[same[0]].frequencies)
+            for i, score in zip(batch, scores):
+                best = np.argsort(-score, kind="stable")  # SNPs explained by others tie, and keep their GWAS order
+                rankings[i] = Ranking(orders[i][best], score[best])
+    return [rankings[i] for i in range(len(tasks))]

@@ -13,7 +13,7 @@ from gpkernels.analysis.association import batches
 from gpkernels.analysis.cohort import Task
 from gpkernels.analysis.p_values import least_statistic, neg_log10_p
 from gpkernels.analysis.pql import dense_step, fit_pql
-from tests.support import centred, read_tsv
+from tests.support import centred, generalised_least_squares, projection, read_tsv
 
 N, M = 203, 600
 
@@ -58,11 +58,6 @@ def edited(small, **columns):
     return gpk.Genotypes.from_matrix(x, variants=small.genotypes.variants)
 
 
-def projection(covariance, fixed):
-    inverse = np.linalg.inv(covariance)
-    return inverse - inverse @ fixed @ np.linalg.solve(fixed.T @ inverse @ fixed, fixed.T @ inverse)
-
-
 def assert_effects(table, beta, se, tolerance=1e-3):
     assert np.max(np.abs(table["BETA"].to_numpy() - np.asarray(beta)) / np.asarray(se)) < tolerance
     np.testing.assert_allclose(table["SE"], se, rtol=tolerance)
@@ -70,11 +65,13 @@ def assert_effects(table, beta, se, tolerance=1e-3):
 
 def assert_gls(table, x, y, fixed, k, null, weights):
     train = ~np.isnan(y)
-    p = projection((null["vg"] * k + np.diag(null["ve"] / weights))[train][:, train], fixed[train])
-    information = np.einsum("ij,ij->j", x[train], p @ x[train])
-    beta, se = x[train].T @ p @ y[train] / information, information**-0.5
-    assert_effects(table, beta, se, 1e-4)
-    np.testing.assert_allclose(table["P"], stats.chi2.sf((beta / se) ** 2, 1), rtol=1e-3)
+    covariance = (null["vg"] * k + np.diag(null["ve"] / weights))[train][:, train]
+    beta, se, dof = generalised_least_squares(x[train], y[train], fixed[train], covariance)
+    p = 2 * stats.t.sf(np.abs(beta / se), dof)
+    usual = (table["STATUS"] == "OK").to_numpy() & (p > 0.0011)  # hits are refitted
+    assert usual.mean() > 0.8
+    assert_effects(table[usual], beta[usual], se[usual], 1e-4)
+    np.testing.assert_allclose(table["P"][usual], p[usual], rtol=1e-3)
 
 
 @given(st.floats(0, 35), st.sampled_from([1, 2, 7, 200, 2160, 500_000]))
@@ -97,12 +94,15 @@ def test_linear_matches_statsmodels_for_traits_with_their_own_samples(small, y, 
     traits = pd.DataFrame({"a": y, "b": small.phenotypes.iloc[:, 1].to_numpy()}, index=small.phenotypes.index)
     traits, w = (traits, weights) if weighted else (traits[["b"]], np.ones(N))
     table, _ = run(small.genotypes, traits, fixed, "linear", weights=w)
-    x, raw = centred(small.genotypes), small.genotypes.to_numpy()
+    raw = small.genotypes.to_numpy()
     for name, values in traits.items():
         train, rows = values.notna().to_numpy(), table[table["trait"] == name].iloc[::20]
+        x = centred(small.genotypes, train)
         fits = [sm.WLS(values[train].to_numpy(), np.c_[fixed, column][train], w[train]).fit() for column in x.T[::20]]
         assert_effects(rows, [fit.params[-1] for fit in fits], [fit.bse[-1] for fit in fits], 1e-4)
-        np.testing.assert_allclose(rows["P"], [fit.pvalues[-1] for fit in fits], rtol=1e-4)
+        usual, p = rows["STATUS"] == "OK", np.array([fit.pvalues[-1] for fit in fits])
+        np.testing.assert_allclose(rows["P"][usual], p[usual], rtol=1e-4)
+        assert usual.mean() > 0.9 and np.all(rows["P"][~usual] > p[~usual])
         np.testing.assert_array_equal(rows["N"], np.sum(~np.isnan(raw[train, ::20]), axis=0))
         np.testing.assert_allclose(rows["A1_FREQ"], np.nanmean(raw[train, ::20], axis=0) / 2, rtol=1e-6)
 
@@ -110,18 +110,18 @@ def test_linear_matches_statsmodels_for_traits_with_their_own_samples(small, y, 
 @pytest.mark.parametrize("traits", [1, 3])
 def test_lmm_is_generalised_least_squares(small, y, fixed, weights, traits):
     values = y[:, None] + np.random.default_rng(2).normal(size=(N, traits)) * np.arange(traits) / 2
-    result = gpk.gwas(small.genotypes, values, covariates=fixed[:, 1:], weights=weights)
-    x, k = centred(small.genotypes), gpk.grm(small.genotypes).matrix
+    result = gpk.gwas(small.genotypes, values, covariates=fixed[:, 1:], weights=weights, loco=False)
+    x, k = centred(small.genotypes, ~np.isnan(y)), gpk.grm(small.genotypes).matrix
     for column, (name, null) in zip(values.T, result.summary.items(), strict=True):
         assert_gls(result.table[result.table["trait"] == name], x, column, fixed, k, null, weights)
 
 
 def test_loco_on_unsorted_variants(small, y, fixed):
     geno = small.genotypes.subset(snps=np.random.default_rng(3).permutation(M))
-    table, summary = run(geno, y, fixed, "lmm", loco=True)
+    table, summary = run(geno, y, fixed, "lmm")
     assert list(table["ID"]) == list(geno.variants["ID"]) and len(summary["without_chromosome"]) == 3
-    x = centred(geno)
-    z = x / np.sqrt(2 * geno.frequencies * (1 - geno.frequencies))
+    x = centred(geno, ~np.isnan(y))
+    z = centred(geno) / np.sqrt(2 * geno.frequencies * (1 - geno.frequencies))
     for name, null in summary["without_chromosome"].items():
         on = (table["CHROM"] == name).to_numpy()
         assert_gls(table[on], x[:, on], y, fixed, z[:, ~on] @ z[:, ~on].T / np.sum(~on), null, np.ones(N))
@@ -130,7 +130,7 @@ def test_loco_on_unsorted_variants(small, y, fixed):
 def test_grammar_gamma_is_the_ratio_of_traces(small, y, fixed, weights):
     table, null = run(small.genotypes, y, fixed, "grammar", weights=weights)
     train = ~np.isnan(y)
-    k, x = gpk.grm(small.genotypes).matrix[train][:, train], centred(small.genotypes)[train]
+    k, x = gpk.grm(small.genotypes).matrix[train][:, train], centred(small.genotypes, train)[train]
     plain = projection(np.diag(1 / weights[train]), fixed[train])
     mixed = projection(np.diag(1 / weights[train]) + null["vg"] / null["ve"] * k, fixed[train])
     gamma = np.sum(mixed * k) / np.sum(plain * k)
@@ -189,8 +189,8 @@ def test_separation_gives_firth_estimates_and_likelihood_ratio_tests(small, y, f
 
 def test_glmm_solves_the_pql_equations_and_tests_the_score(small, y, fixed):
     case, train = as_binary(y, 0.4), ~np.isnan(y)
-    table, null = run(small.genotypes, case, fixed, None)
-    k, x, c = gpk.grm(small.genotypes).matrix[train][:, train], centred(small.genotypes)[train], fixed[train]
+    table, null = run(small.genotypes, case, fixed, None, loco=False)
+    k, x, c = gpk.grm(small.genotypes).matrix[train][:, train], centred(small.genotypes, train)[train], fixed[train]
     logit = fit_pql(lambda *state: dense_step(k, c, *state), c, case[train]).logit
     mu = special.expit(logit)
     residual, p = case[train] - mu, projection(np.diag(1 / (mu * (1 - mu))) + null["tau"] * k, c)
@@ -198,7 +198,8 @@ def test_glmm_solves_the_pql_equations_and_tests_the_score(small, y, fixed):
     np.testing.assert_allclose(p @ (logit + residual / (mu * (1 - mu))), residual, atol=1e-4)
     assert residual @ k @ residual == pytest.approx(np.sum(p * k), rel=1e-3)
     information = np.einsum("ij,ij->j", x, p @ x)
-    assert_effects(table, x.T @ residual / information, information**-0.5)
+    near = (table["STATUS"] == "OK").to_numpy()  # the others may have Firth's estimates
+    assert_effects(table[near], (x.T @ residual / information)[near], information[near] ** -0.5)
 
 
 def test_saddlepoint_tails_are_near_the_exact_ones_for_an_unbalanced_trait(small):
@@ -215,7 +216,7 @@ def test_saddlepoint_tails_are_near_the_exact_ones_for_an_unbalanced_trait(small
     assert row["STATUS"] == "SPA" and next(iter(result.summary.values()))["tau"] == 0
     scores = np.concatenate([(rng.random((50_000, N), np.float32) < case.mean()) @ x for _ in range(4)])
     exact = np.mean(np.abs(scores) >= abs(x @ case))
-    assert stats.chi2.sf((row["BETA"] / row["SE"]) ** 2, 1) < exact / 3
+    assert stats.chi2.sf((x @ case) ** 2 / (x @ x * case.var()), 1) < exact / 3
     assert row["P"] == pytest.approx(exact, rel=0.25)
 
 
@@ -224,7 +225,7 @@ def test_one_case_carrying_an_allele_is_no_hit(small, y, fixed):
     singletons = {f"s{i}": np.arange(N) == i for i in np.flatnonzero(case == 1)}
     table, null = run(edited(small, **singletons), case, fixed[:, ::2], "glmm")
     rows = table[: len(singletons)]
-    assert null["tau"] > 0 and (rows["BETA"] / rows["SE"]).max() > 2.5
+    assert null["tau"] > 0 and "SPA" in set(rows["STATUS"])
     assert set(rows["STATUS"]) <= {"OK", "SPA"} and rows["P"].min() > np.nanmean(case) / 2
 
 
@@ -235,7 +236,7 @@ def test_dosages(small, y, fixed, model):
     geno = gpk.Genotypes.from_matrix(x)
     table, _ = run(geno, case, fixed, model)
     common = np.flatnonzero(geno.variances > 0.2)[:10]
-    method, x = (sm.OLS, centred(geno)) if model == "linear" else (sm.Logit, x)
+    method, x = (sm.OLS, centred(geno, ~np.isnan(y))) if model == "linear" else (sm.Logit, x)
     fits = [method(case, np.c_[fixed, column], missing="drop").fit() for column in x.T[common]]
     assert_effects(table.iloc[common], [fit.params[-1] for fit in fits], [fit.bse[-1] for fit in fits])
     assert table["STATUS"][0] == "NO_VARIANCE"
@@ -336,8 +337,12 @@ def test_mice_against_plink(mice, reference, trait, model):
 @pytest.mark.parametrize(("model", "least"), [("lmm", 0.99), ("grammar", 0.98)])
 def test_mice_against_gemma(mice, reference, model, least):
     geno, phenotypes, sex = mice
-    result = gpk.gwas(geno, phenotypes["HDL"], covariates=sex, model=model)
+    result = gpk.gwas(geno, phenotypes["HDL"], covariates=sex, model=model, loco=False)
     gemma = read_tsv(reference / "reference/mice.HDL.gemma_lmm.tsv.gz")
     assert np.corrcoef(result.table["NEG_LOG10_P"], -np.log10(gemma["p_wald"]))[0, 1] > least
+    if model == "lmm":
+        hits = gemma["p_wald"] < 9e-4
+        assert hits.sum() > 10
+        assert_effects(result.table[hits], gemma["beta"][hits], gemma["se"][hits])
     assert result.summary["HDL"]["top"]["ID"] == "rs13476237"
     assert 0.85 < result.summary["HDL"]["inflation"] < 1.1

@@ -26,7 +26,8 @@ def test_conjugate_gradients_solve_from_any_lanczos_space(seed, rank, ratio, ste
     [ritz] = in_lockstep(matrix.__matmul__, [block_lanczos(product, right, 3 * steps, lambda _: False)])
     ratios = np.array([ratio, 1.0])
     [(found, converged)] = in_lockstep(
-        matrix.__matmul__, [conjugate_gradients(product, ritz, right[:, :2], ratios, 1e-6)]
+        matrix.__matmul__,
+        [conjugate_gradients(product, ritz, right[:, :2], ritz.vectors(ritz.solved(ratios, slice(2))), ratios, 1e-6)],
     )
     expected = [np.linalg.solve(np.eye(60) + r * matrix, b) for r, b in zip(ratios, right.T)]
     assert converged.all()

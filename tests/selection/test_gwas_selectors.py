@@ -133,15 +133,15 @@ def test_conditional_selectors_fit_their_groups_in_gwas_order(study, name):
     labels = grammar.windows(cohort, plain.order) if "window" in name else block_labels(cohort.geno)[plain.order]
     sizes = pd.Series(labels).value_counts().drop(-1, errors="ignore")
     alone = np.isin(labels, [-1, *sizes.index[sizes == 1]])
-    np.testing.assert_allclose(score[plain.order[alone]], plain.score[alone], atol=1e-4)
     assert score[11] == 0 and 11 in ranking.order[-10:]
 
     scan = next(scan_grammar(cohort, tasks[1:2]))
-    snps = next(plain.order[labels == label] for label in sizes.index if 11 not in plain.order[labels == label])
-    table = anova(centred(cohort.geno), scan.regression.residual, tasks[1].train, snps)
-    expected = conditional.neg_log10_p(table["F"] * scan.correction, scan.regression.dof - len(snps))
-    assert len(snps) > 1
-    np.testing.assert_allclose(score[snps], expected, atol=1e-3, rtol=1e-3)
+    together = next(plain.order[labels == label] for label in sizes.index if 11 not in plain.order[labels == label])
+    assert len(together) > 1 and alone.sum() > 50
+    for snps in (together, *plain.order[alone][::10, None]):
+        table = anova(centred(cohort.geno), scan.regression.residual, tasks[1].train, snps)
+        expected = conditional.neg_log10_p(table["F"] * scan.correction, scan.regression.dof - len(snps))
+        np.testing.assert_allclose(score[snps], expected, atol=1e-3 if len(snps) > 1 else 1e-4, rtol=1e-3)
 
 
 @pytest.mark.parametrize("name", [*SUPERVISED, "spaced", "logistic"])
