@@ -12,6 +12,7 @@ from gpkernels.data.genotypes import SAMPLE_DEFAULTS, VARIANT_DEFAULTS
 from gpkernels.data.genotypes import complete as with_defaults
 from gpkernels.data.sources import Encoded
 from gpkernels.kernels import decode
+from gpkernels.runtime import in_threads
 
 from .harness import reference_data
 
@@ -68,8 +69,13 @@ def unlinked(samples: int, snps: int) -> gpk.Genotypes:
     samples = decode.padded(samples)
     calls = np.empty((snps, samples // decode.SAMPLES_PER_WORD), np.uint32)
     step = min(snps, 2**25 // calls.shape[1])
-    for start in range(0, snps, step):
-        calls[start : start + step] = _random_calls(jax.random.key(start), step, calls.shape[1])[: snps - start]
+
+    def fill(start: int) -> None:
+        drawn = _random_calls(jax.random.key(start), step, calls.shape[1])
+        calls[start : start + step] = np.asarray(drawn)[: snps - start]
+
+    fill(0)  # which compiles
+    list(in_threads(fill, zip(range(step, snps, step))))
     names = pd.DataFrame({"IID": range(1, samples + 1)}), pd.DataFrame({"ID": range(snps)})
     return gpk.Genotypes(Encoded(calls), *map(with_defaults, names, (SAMPLE_DEFAULTS, VARIANT_DEFAULTS)))
 

@@ -104,7 +104,7 @@ def logistic(bench: Bench) -> None:
 
 def lmm(bench: Bench) -> None:
     data = cohorts.chip()
-    ours = bench.gpk(f"gwas --bfile {data} --pheno {data}.y --no-plots")
+    ours = bench.gpk(f"gwas --bfile {data} --pheno {data}.y --no-loco --no-plots")
     _janusx_scan(bench, "Mixed-model GWAS", ours, data, "-fvlmm")
 
 

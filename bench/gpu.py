@@ -27,6 +27,7 @@ from gpkernels.data.genotypes import centred_table
 from gpkernels.data.stream import pad_rows
 from gpkernels.kernels.algebra import algebra, fetch
 from gpkernels.kernels.bayesc import conditional_draws
+from gpkernels.kernels.compiling import jit
 from gpkernels.kernels.precision import float64
 from gpkernels.kernels.sweep import Unpacking, sweep
 
@@ -115,7 +116,7 @@ def sweep_error(geno: gpk.Genotypes, y: np.ndarray) -> float:
     draws = conditional_draws(tiles.diagonal[None], *np.float32([1, 1e-3, 0.3]), *luck)
     state = pad_rows(np.float32(y), len(tiles.weights))[None], np.zeros_like(luck[0])
     found = np.ravel(
-        float64(jax.jit(partial(sweep, products=Unpacking())))(tiles, *state, draws, np.float32([3e-4]), False)[1]
+        float64(jit(partial(sweep, products=Unpacking())))(tiles, *state, draws, np.float32([3e-4]), False)[1]
     )
     residual, expected = y.copy(), []
     for x, precision, threshold, noise in zip(centred(geno).T, *(np.ravel(d).astype(float) for d in draws)):
@@ -139,7 +140,9 @@ def sweep_row(geno: gpk.Genotypes, chains: int, target: str) -> Row:
 
 @cache
 def paper(size: Callable[[int], int]) -> gpk.Genotypes:
-    return gpk.simulate(max(size(2186), 200), size(263_357), populations=4, missing_rate=0.003).genotypes
+    return gpk.simulate(
+        max(size(2186), 200), size(263_357), populations=4, missing_rate=0.003, chromosomes=22
+    ).genotypes
 
 
 def bayes(size: Callable[[int], int]) -> Iterator[Row]:
@@ -148,14 +151,14 @@ def bayes(size: Callable[[int], int]) -> Iterator[Row]:
 
 
 def many_traits(size: Callable[[int], int]) -> Iterator[Row]:
-    geno = unlinked(size(23_000), size(200_000))
+    geno = unlinked(size(23_000), size(2_000_000))
     y = pd.DataFrame(np.random.default_rng(0).normal(size=(geno.n_samples, size(2048)))).add_prefix("t")
     y.index = geno.samples["IID"]
     scan, seconds = timed(lambda: gpk.gwas(geno, y, model="linear", pfilter=20 / geno.n_snps))
     hits = scan.table.query("trait == 't0'")
     x = centred(geno, snps=hits["ID"].astype(int).to_numpy())
     error = np.abs((y["t0"].to_numpy() @ x / np.sum(x**2, axis=0) - hits["BETA"]) / hits["SE"]).max()
-    job, rate = f"Linear GWAS, {geno.n_samples:,} samples, {y.shape[1]:,} traits", geno.n_snps / seconds
+    job, rate = f"Linear GWAS, {shape(geno)}, {y.shape[1]:,} traits", geno.n_snps / seconds
     yield Row(job, f"{rate:,.0f} SNPs/s", "100,000 SNPs/s", "effects, in SEs", error, 1e-3)
 
 
@@ -176,7 +179,7 @@ def scans(size: Callable[[int], int]) -> Iterator[Row]:
     error = np.abs(axes.eigenvalues / np.linalg.eigvalsh(k)[::-1][:3] - 1).max()
     yield Row(f"3 PCs, randomised, {shape(geno)}", f"{seconds:.1f} s", "", "eigenvalues", error, 1e-4)
     for model, values in (("lmm", y), ("logistic", case)):
-        scan, seconds = timed(partial(gpk.gwas, geno, values, model=model))
+        scan, seconds = timed(partial(gpk.gwas, geno, values, model=model, loco=False))
         [null] = scan.summary.values()
         if model == "lmm":
             fits = [sm.GLS(y, sm.add_constant(one), null["vg"] * k + null["ve"] * np.eye(len(k))).fit() for one in x.T]
@@ -186,6 +189,14 @@ def scans(size: Callable[[int], int]) -> Iterator[Row]:
         rows = scan.table.iloc[snps]
         error = np.abs((rows["BETA"] - [fit.params[1] for fit in fits]) / rows["SE"]).max()
         yield Row(f"GWAS, {model}, {shape(geno)}", f"{seconds:.1f} s", "", "effects, in SEs", error, 1e-3)
+
+    scan, seconds = timed(partial(gpk.gwas, geno, y))
+    [nulls], own = (summary["without_chromosome"] for summary in scan.summary.values()), geno.variants["CHROM"]
+    null, k = nulls[own[snps[0]]], gpk.grm(geno.subset(snps=(own != own[snps[0]]).to_numpy())).matrix
+    fit = sm.GLS(y, sm.add_constant(x[:, 0]), null["vg"] * k + null["ve"] * np.eye(len(k))).fit()
+    error = abs(scan.table["BETA"][snps[0]] - fit.params[1]) / fit.bse[1]
+    job = f"GWAS, lmm, each of {len(nulls)} chromosomes left out, {shape(geno)}"
+    yield Row(job, f"{seconds:.1f} s", "", "effects, in SEs", error, 1e-3)
 
 
 def _study(geno: gpk.Genotypes, y: np.ndarray) -> Any:
@@ -217,7 +228,7 @@ def others(size: Callable[[int], int]) -> Iterator[Row]:
 
 
 # With the seconds that must be left for each to start.
-JOBS = {biobank: 150, bayes: 90, many_traits: 45, matrix_free: 180, scans: 45, others: 90}
+JOBS = {biobank: 150, bayes: 90, many_traits: 60, matrix_free: 180, scans: 45, others: 90}
 
 
 def main() -> None:

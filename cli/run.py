@@ -22,7 +22,7 @@ import typer
 
 from gpkernels import __version__
 from gpkernels.errors import InputError
-from gpkernels.runtime import PROGRAM_MEGABYTES, log, memory_budget, memory_limit, show_progress
+from gpkernels.runtime import GPU_MEGABYTES, PROGRAM_MEGABYTES, log, memory_budget, memory_limit, show_progress
 
 from .backend import compile_ahead, start_backend
 from .display import Display
@@ -166,13 +166,13 @@ def _exit_status(distributed: bool) -> Iterator[None]:
 
 
 def _megabytes_for_arrays(memory: int | None) -> int:
+    from gpkernels.kernels.instructions import on_cpu
+
     if memory is None:
         return memory_budget() // 2**20
-    if memory <= PROGRAM_MEGABYTES:
-        raise InputError(
-            f"gpk needs about {PROGRAM_MEGABYTES} MB of memory before any data, so --memory {memory} is too little."
-        )
-    return memory - PROGRAM_MEGABYTES
+    if memory <= (own := PROGRAM_MEGABYTES + GPU_MEGABYTES * (not on_cpu())):
+        raise InputError(f"gpk needs about {own:,} MB of memory before any data, so --memory {memory} is too little.")
+    return memory - own
 
 
 def _files_among(arguments: dict[str, Any]) -> list[Path]:

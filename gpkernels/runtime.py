@@ -20,8 +20,8 @@ ProgressDisplay = Callable[[str, float | None], AbstractContextManager[Advance]]
 
 log = logging.getLogger("gpkernels")
 
-# What Python, the libraries and the compiler occupy before any array does.
-PROGRAM_MEGABYTES = 450
+# What Python, the libraries and the compiler occupy before any array does, and what CUDA's libraries add.
+PROGRAM_MEGABYTES, GPU_MEGABYTES = 450, 650
 
 _memory_limit: ContextVar[int | None] = ContextVar("memory_limit", default=None)
 _display: ContextVar[ProgressDisplay | None] = ContextVar("progress_display", default=None)

@@ -5,6 +5,9 @@ import re
 import jax
 import numpy as np
 import pandas as pd
+import pytest
+
+cpu_only = pytest.mark.skipif(jax.default_backend() != "cpu", reason="of a route or a memory plan that only a CPU has")
 
 
 def read_tsv(path, **options):

@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 
+import jax
 import numpy as np
 import psutil
 import pytest
@@ -11,6 +12,7 @@ import pytest
 import gpkernels as gpk
 from gpkernels import machine, runtime
 from gpkernels.data import plan
+from gpkernels.runtime import GPU_MEGABYTES
 
 GB = 2**30
 
@@ -71,7 +73,8 @@ def test_a_small_gpu_makes_the_solver_iterate_or_refuse(small, as_gpu, monkeypat
 def test_a_process_stays_within_its_memory_flag(tmp_path, command):
     gpk.simulate(3000, 2500, missing_rate=0.01, out=tmp_path / "s")
     code = "from gpkernels_cli.main import app; app(standalone_mode=False); print(open('/proc/self/status').read())"
-    arguments = [sys.executable, "-c", code, *command.split(), "--bfile", "s", "--memory", "600"]
+    limit = 600 + GPU_MEGABYTES * (jax.default_backend() != "cpu")
+    arguments = [sys.executable, "-c", code, *command.split(), "--bfile", "s", "--memory", str(limit)]
     environment = os.environ | {"JAX_ENABLE_COMPILATION_CACHE": "false"}
     output = subprocess.run(arguments, cwd=tmp_path, env=environment, capture_output=True, text=True, check=True).stdout
-    assert int(output.partition("VmHWM:")[2].split()[0]) <= 600 * 1024
+    assert int(output.partition("VmHWM:")[2].split()[0]) <= limit * 1024

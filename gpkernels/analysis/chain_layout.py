@@ -9,6 +9,7 @@ import numpy as np
 
 from ..data.genotypes import Genotypes
 from ..kernels import bayesc, mesh, sweep
+from ..kernels.compiling import jit
 from ..kernels.fused import Fused
 from ..kernels.instructions import ONE_THREAD, WIDE_VECTORS, on_one_cpu
 from ..kernels.precision import float64
@@ -35,10 +36,10 @@ def _compiled_stride(threaded: bool) -> Callable[..., bayesc.Stride]:
     return jax.jit(_run_stride, static_argnums=0, compiler_options=WIDE_VECTORS | ({} if threaded else ONE_THREAD))
 
 
-_refreshed = jax.jit(bayesc.refreshed, static_argnums=0)
+_refreshed = jit(bayesc.refreshed, static_argnums=0)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit, static_argnums=0)
 def _iterate(program: bayesc.Program, problem: bayesc.Problem, stride: bayesc.Stride, common: tuple) -> bayesc.Stride:
     return bayesc.iterate(program, problem, stride, *common)
 

@@ -7,6 +7,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, log_ndtr
 
+from ..data.stream import pad_rows
+from ..kernels.algebra import fetch
+from ..kernels.decode import decode_tile
 from ..kernels.logistic_scan import saddlepoint_tails
 from ..runtime import log
 from .association import SADDLEPOINT_BEYOND, Association, Counts, Information, Status, count_calls, scanned
@@ -50,7 +53,10 @@ def _estimate_hits(cohort: Cohort, snps: np.ndarray, tests: Association, logit: 
     large = np.flatnonzero((np.abs(tests.beta) > _LARGE_EFFECT) & (tests.status > Status.OK))
     for part in some_at_a_time("Estimating large effects", np.union1d(hits_of(tests), large), fixed):
         geno, table = scanned(cohort, snps[part], tests.counts.frequency[part])
-        x, rows, start = geno.to_numpy(table, float).T[:, train], np.arange(len(part)), np.zeros(fixed.shape[1])
+        rows, start, room = np.arange(len(part)), np.zeros(fixed.shape[1]), 1 << (len(part) - 1).bit_length()
+        x = fetch(decode_tile(geno.stream.on_device(room), pad_rows(table, room)))[rows, : len(train)][:, train].astype(
+            float
+        )
         problem = SnpRegressions(fixed, y, x, np.ones(x.shape, bool), logit)
         fit, variance = problem.fit(start, rows, firth=True), tests.se[part].astype(float) ** 2
         absorbed = np.maximum(variance - problem.variance_at(start), 0)

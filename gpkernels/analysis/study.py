@@ -52,8 +52,8 @@ class Study:
         """Another cohort's records of a trait, on the scale of this study."""
         return self.traits[trait].code_alike(without_codes(column, self.missing_codes, "Trait"), ids).values
 
-    def _reasons(self, task: Task) -> np.ndarray:
-        return np.where(np.isnan(self.traits[task.trait].values), "no phenotype", self.lacking)
+    def _reasons(self, task: Task, samples: np.ndarray | slice = slice(None)) -> np.ndarray:
+        return np.where(np.isnan(self.traits[task.trait].values[samples]), "no phenotype", self.lacking[samples])
 
     def _filtered(self) -> pd.DataFrame:
         left_out = samples_and_left_out(self.cohort.data)[1]
@@ -69,8 +69,10 @@ class Study:
 
     def facts(self, task: Task, snps: np.ndarray | None = None) -> dict[str, Any]:
         """What a fit to this task used: the trait's coding, the samples, and how many SNPs of each chromosome."""
-        trait, reasons = self.traits[task.trait], self._reasons(task)
-        left_out = Counter([*self._filtered()["reason"].tolist(), *reasons[reasons != ""].tolist()])
+        trait, reasons = self.traits[task.trait], self._reasons(task, ~task.train)
+        left_out = self.cohort.once("filtered", lambda: Counter(self._filtered()["reason"])) + Counter(
+            reasons[reasons != ""]
+        )
         facts = {"n": int(task.train.sum()), "case": trait.case, "left_out": dict(left_out)}
         if trait.transform in ("log", "rank"):
             facts["scale"] = trait.transform
@@ -106,7 +108,7 @@ def check_task(cohort: Cohort, task: Task) -> None:
     y = task.y[task.train]
     if not len(y):
         raise InputError(f"No training sample has trait {task.trait!r} together with every covariate and a weight.")
-    if len(np.unique(y)) < 2:
+    if not np.ptp(y):
         raise InputError(f"Trait {task.trait!r} does not vary among {len(y):,} training samples.")
     fixed = cohort.design(task.train).matrix[task.train]
     if len(y) < fixed.shape[1] + 3:

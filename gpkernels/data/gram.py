@@ -12,7 +12,7 @@ from .gram_ternary import plan_ternary
 # The standard deviation of the rounding error allowed in a typical entry of a GRM with unit diagonal.
 _TYPICAL_ERROR = 1e-6
 # Below this many multiplications, preparing an integer product takes longer than it saves.
-_INTEGER_WORTHWHILE = 1e11
+_INTEGER_WORTHWHILE, _GPU_SPEED = 1e11, 500
 # The time of an int8 product over that of a float32 one, on a CPU with and without instructions for it.
 _INT8_COST = {True: 0.3, False: 0.7}
 
@@ -31,7 +31,8 @@ def centred_triangle(
     counts the SNPs of all the parts that will be asked for, which share their compiling.
     """
     used = np.flatnonzero(weights)
-    if not geno.hard_calls or geno.n_samples**2 * max(len(used), in_all) < max(_INTEGER_WORTHWHILE, 1):
+    worthwhile = _INTEGER_WORTHWHILE * (1 if on_cpu() else _GPU_SPEED)
+    if not geno.hard_calls or not len(used) or geno.n_samples**2 * max(len(used), in_all) < worthwhile:
         return _float_triangle(geno, weights, used)
     # Sorted by weight, neighbours can share a scale.
     order = used[np.argsort(weights[used], kind="stable")]

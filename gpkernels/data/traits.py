@@ -100,7 +100,10 @@ def code_trait(column: pd.Series, trait_type: str = "auto", case: str | None = N
         column = column.astype(float)
         if np.isinf(column).any():
             raise InputError(f"Trait {name!r} has an infinite value. Use NaN for missing.")
-    levels = sorted(column.dropna().unique(), key=None if numeric else str)
+        # Finding every level takes long over thousands of traits, and the first few records nearly always settle it.
+        if trait_type != "binary" and len(np.unique(column.to_numpy()[:64])) > 4:
+            return Trait(name, column.to_numpy())
+    levels = np.unique(column.dropna()).tolist() if numeric else sorted(column.dropna().unique(), key=str)
     if levels == [0, 1, 2] and trait_type == "auto":
         raise InputError(
             f"Trait {name!r} has the values 0, 1 and 2. Give --trait-type quantitative for a score, "

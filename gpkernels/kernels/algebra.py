@@ -15,6 +15,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from .compiling import jit
 from .instructions import on_cpu
 from .precision import float64
 
@@ -46,7 +47,7 @@ def algebra[**P, R](function: Callable[Concatenate[ModuleType, P], R]) -> Callab
             return function(jnp, *arguments, **settings)
 
     traced.__name__ = function.__name__
-    compiled = jax.jit(
+    compiled = jit(
         traced,
         static_argnames=[p.name for p in parameters if p.kind == p.KEYWORD_ONLY],
         donate_argnums=[position for position, p in enumerate(parameters) if p.name == "buffer"],

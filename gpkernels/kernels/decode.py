@@ -19,6 +19,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .instructions import on_cpu
 from .precision import cpu_barrier, float64
 
 SAMPLES_PER_WORD = 16
@@ -143,6 +144,10 @@ def take_samples(calls: jax.Array, index: jax.Array) -> jax.Array:
     """The samples at `index`, still encoded. `index` is padded with -1."""
     if not is_packed(calls):
         return jnp.where(index >= 0, calls[:, index], jnp.nan)
+    if not on_cpu():
+        codes = (calls[:, index // SAMPLES_PER_WORD] >> (2 * (index % SAMPLES_PER_WORD)).astype(jnp.uint32)) & 3
+        fields = jnp.where(index >= 0, codes, 1).reshape(len(calls), -1, SAMPLES_PER_WORD) << _shifts()
+        return fields.sum(axis=2, dtype=jnp.uint32)
     # With samples as rows, the gather copies contiguous memory.
     words = cpu_barrier(calls.T)
     result = jnp.uint32(0)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .compiling import jit
 from .precision import matmul
 
 # By the 90% interval of |D'|. RECOMBINED ends below 0.90. From MODERATE on, it ends at 0.98 or more
@@ -91,7 +92,7 @@ def screen_pairs(table: jax.Array) -> tuple[jax.Array, jax.Array]:
     return grade.astype(jnp.int8), counts
 
 
-@jax.jit
+@jit
 def grade_pairs(counts: jax.Array) -> jax.Array:
     """The grade of each pair, from the counts that `screen_pairs` gives."""
     pair = _Pair.of(counts)

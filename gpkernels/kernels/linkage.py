@@ -15,6 +15,7 @@ import numpy as np
 from jax import lax
 
 from .algebra import Array, algebra
+from .compiling import jit
 from .decode import LOW_BITS, genotype_bits
 from .precision import cpu_barrier, float64
 from .tiling import apart
@@ -40,7 +41,7 @@ def _add_counts(table: jax.Array, left: jax.Array, right: jax.Array) -> jax.Arra
 
 
 @float64
-@partial(jax.jit, static_argnames="judge")
+@partial(jit, static_argnames="judge")
 def scan_band(judge: Callable[..., Any], left: jax.Array, right: jax.Array, lags: jax.Array, *settings: Any) -> Any:
     """`judge(table, *settings)` for SNP i of `left` with SNP i + lag of `right`, stacked over lags.
 

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from .compiling import jit
 from .instructions import on_cpu
 from .precision import float64
 
@@ -66,7 +67,7 @@ def _mapped(function: Callable[..., Any], settings: tuple, donate: tuple[int, ..
         layout = _WHOLE, *[_SPLIT] * len(shares)
         return jax.shard_map(on_one, mesh=_mesh(), in_specs=layout, out_specs=_SPLIT, check_vma=False)(common, *shares)
 
-    return jax.jit(on_all, donate_argnums=[position + 1 for position in donate])
+    return jit(on_all, donate_argnums=[position + 1 for position in donate])
 
 
 @float64

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .compiling import jit
 from .decode import SAMPLES_PER_WORD, decode, decode_by_sample, is_packed, missing_calls
 from .operand import operand
 from .precision import cpu_barrier, matmul, matmul_rows
@@ -70,7 +71,7 @@ def decode_strip(snps: int, side: int, calls: jax.Array, table: jax.Array, corne
     return decode_by_sample(*cpu_barrier((strip, lax.dynamic_slice_in_dim(table, first, snps))))
 
 
-@partial(jax.jit, static_argnums=0, donate_argnums=1)
+@partial(jit, static_argnums=0, donate_argnums=1)
 def add_block(
     tile: int, total: jax.Array, rows: jax.Array, columns: jax.Array, scales: jax.Array, common: tuple
 ) -> jax.Array:

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .compiling import jit
 from .decode import decode
 from .precision import matmul
 
@@ -38,13 +39,13 @@ class Descent(NamedTuple):
     iterations: jax.Array
 
 
-@jax.jit
+@jit
 def decode_predictors(calls: jax.Array, table: jax.Array, fixed: jax.Array) -> jax.Array:
     """(predictors, samples), with the rows of `fixed` in place of the first SNPs."""
     return decode(calls, table)[:, : fixed.shape[1]].at[: len(fixed)].set(fixed.astype(table.dtype))
 
 
-@jax.jit
+@jit
 def descend(
     x: jax.Array, penalised: jax.Array, problems: Problems, start: jax.Array, step: jax.Array, tolerance: jax.Array
 ) -> Descent:

@@ -5,6 +5,7 @@ samples called at both SNPs. The other sums in r2 are each SNP's own, less a few
 to settle nearly every pair.
 """
 
+from collections.abc import Callable
 from functools import cache
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .compiling import jit
 from .decode import LOW_BITS, missing_bits
 from .instructions import ONE_THREAD, WIDE_VECTORS, on_cpu
 from .precision import cpu_barrier
@@ -84,8 +86,8 @@ def _screen(left: Snps, right: Snps, samples: jax.Array, threshold: jax.Array) -
 
 
 @cache
-def _compiled(cpu: bool) -> jax.stages.Wrapped:
-    return jax.jit(_screen, compiler_options=ONE_THREAD | WIDE_VECTORS if cpu else None)
+def _compiled(cpu: bool) -> Callable:
+    return jax.jit(_screen, compiler_options=ONE_THREAD | WIDE_VECTORS) if cpu else jit(_screen)
 
 
 def screen(left: Snps, right: Snps, samples: int, threshold: float) -> jax.Array:

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from .compiling import jit
 from .decode import decode
 from .fused import Fused
 from .instructions import on_cpu
@@ -29,7 +30,7 @@ from .tiling import apart
 _FEW_SNPS, _WEAK_COUPLING, _MANY_CHAINS = 6, 0.4, 3
 _SUBSTITUTION_ROUNDS = 14
 _TRIES_PER_TURN = 3  # on an accelerator; weak LD needs two or three for a tile, and strong LD ten or more
-_SOLVED_AT_ONCE = 64
+_SOLVED_AT_ONCE = 64  # SNPs per chain and try; a GPU takes no longer over this triangle than over a smaller one
 _LOOKS_PER_SWEEP = 16  # how often the host asks whether an accelerator has finished, if no tile needs a second turn
 
 
@@ -76,7 +77,7 @@ class Unpacking:
 Products = Unpacking | Fused
 
 
-@partial(jax.jit, static_argnames="products")
+@partial(jit, static_argnames="products")
 def prepare_tiles(calls: jax.Array, table: jax.Array, weights: jax.Array, products: Products) -> Tiles:
     def gram_of(calls: jax.Array, table: jax.Array) -> jax.Array:
         x = decode(calls, table) * jnp.sqrt(weights)
@@ -169,9 +170,7 @@ class _Progress(NamedTuple):
     settled: jax.Array  # (chains, 1) how many SNPs, in the order of their visits
 
 
-def _try_next(
-    start: jax.Array, earlier: jax.Array, old: jax.Array, draws: Draws, visit: jax.Array, progress: _Progress
-) -> _Progress:
+def _try_next(earlier: jax.Array, draws: Draws, visit: jax.Array, progress: _Progress) -> _Progress:
     """`_try` on only the next few SNPs that may change, since a GPU takes long over a large triangle for each chain."""
     (new, q, settled), size = progress, len(visit)
     inside = q * q > draws.threshold
@@ -182,13 +181,13 @@ def _try_next(
     chosen = waiting[:, None] & (rank[:, None] == slots[:, None])
     snps = jnp.max(jnp.where(chosen, lax.iota(np.int32, size), 0), axis=2)
 
-    # Spare slots repeat SNP 0. They come last, so they change nothing, and nothing reads them.
+    # Spare slots repeat SNP 0. They come last, so they affect no other.
     pick = partial(jnp.take_along_axis, indices=snps, axis=1, mode="promise_in_bounds")
     among = earlier.at[snps[:, :, None], snps[:, None]].get(mode="promise_in_bounds")
     changes = _changes(pick(q), among, pick(new), jax.tree.map(pick, draws), pick(inside), lower=True)
-    solved = waiting & (rank < len(slots))
+    changes, solved = jnp.where(slots < counted[:, -1:], changes, 0), waiting & (rank < len(slots))
     new = jnp.where(solved, jnp.where(inside, new + jnp.take_along_axis(changes, rank, axis=1, mode="clip"), 0), new)
-    q = start - matmul(new - old, earlier)
+    q -= jnp.sum(changes[:, :, None] * earlier.at[snps].get(mode="promise_in_bounds"), axis=1)
     doubtful = (waiting & ~solved) | ((visit > settled) & (inside != (q * q > draws.threshold)))
     return _Progress(new, q, jnp.min(jnp.where(doubtful, visit, size), axis=1, keepdims=True))
 
@@ -237,10 +236,10 @@ def sweep(
         residual, results, turn, settled = state
         t = tile_at(jnp.minimum(turn, count - 1))
         x: Any = products.open(tiles.calls[t], tiles.table[t])
-        start, _, old, _ = problem = pose(residual, t, x)
+        start, earlier, old, own = pose(residual, t, x)
         progress = _Progress._make([*jnp.where(settled > 0, results[t], jnp.stack([old, start])), settled])
         for _ in range(_TRIES_PER_TURN):
-            progress = _try_next(*problem, visit, progress)
+            progress = _try_next(earlier, own, visit, progress)
         done = (turn < count) & jnp.all(progress.settled == size)
         results = results.at[t].set(jnp.where(turn < count, jnp.stack(progress[:2]), results[t]))
         residual -= products.dot(x, jnp.where(done, progress.new - old, 0)) * weights

@@ -13,6 +13,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from .compiling import jit
 from .instructions import on_cpu
 
 Kernel = Callable[..., Any]
@@ -49,7 +50,7 @@ def apart(always: jax.Array, kernel: Kernel, unchanged: Any, *arguments: Any) ->
     return lax.cond(always, lambda: kernel(*arguments), lambda: unchanged) if on_cpu() else kernel(*arguments)
 
 
-@partial(jax.jit, static_argnames=("kernel", "rows"))
+@partial(jit, static_argnames=("kernel", "rows"))
 def map_tiles(kernel: Kernel, rows: int, tiles: jax.Array, per_snp: tuple, shared: tuple) -> Any:
     """Stack `kernel(*per_snp, *shared)` over tiles; its results have one row per SNP."""
     kernel = jax.jit(kernel, inline=True)  # traced once, for both the shapes and the loop
@@ -65,7 +66,7 @@ def map_tiles(kernel: Kernel, rows: int, tiles: jax.Array, per_snp: tuple, share
     return lax.fori_loop(0, _count(tiles, rows, per_snp), fill, empty)
 
 
-@partial(jax.jit, static_argnames=("kernel", "rows"), donate_argnames="total")
+@partial(jit, static_argnames=("kernel", "rows"), donate_argnames="total")
 def sum_tiles(kernel: Kernel, rows: int, tiles: jax.Array, total: Any, per_snp: tuple, shared: tuple) -> Any:
     """Add up tiles with `total = kernel(total, *per_snp, *shared)`."""
 

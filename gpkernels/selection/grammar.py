@@ -73,7 +73,9 @@ def conditional_rankings(cohort: Cohort, tasks: list[Task], group: Callable[[np.
         for batch in batched(same, _TASKS_AT_ONCE):
             fits, corrections = zip(*((scans[i].regression, scans[i].correction) for i in batch))
             groups = [Groups(orders[i], group(orders[i])) for i in batch]
-            scores = conditional_scores(cohort, fits, groups, coordinates(cohort), corrections, scans[same[0]].frequencies)
+            scores = conditional_scores(
+                cohort, fits, groups, coordinates(cohort), corrections, scans[same[0]].frequencies
+            )
             for i, score in zip(batch, scores):
                 best = np.argsort(-score, kind="stable")  # SNPs explained by others tie, and keep their GWAS order
                 rankings[i] = Ranking(orders[i][best], score[best])

@@ -9,7 +9,7 @@ from gpkernels.analysis.relationship import Relationships
 from gpkernels.data import gram, gram_int8
 from gpkernels.data.blocks import Grid
 from gpkernels.kernels import decode, ternary
-from tests.support import centred
+from tests.support import centred, cpu_only
 
 
 def by_formula(x, kind="standardized", missing="mean"):
@@ -63,6 +63,9 @@ def use_product(monkeypatch):
     return use
 
 
+PRODUCTS = ["int8", *(pytest.param(name, marks=cpu_only) for name in ("counting", "lookup"))]
+
+
 def assert_used(name, planned):
     if name == "int8":
         assert planned[0][0] is not None, "fell back to float32"
@@ -70,7 +73,7 @@ def assert_used(name, planned):
         assert type(planned[0].product).__name__.lower() == name
 
 
-@pytest.mark.parametrize("product", ["int8", "counting", "lookup"])
+@pytest.mark.parametrize("product", PRODUCTS)
 @pytest.mark.parametrize(("kind", "missing_rate"), [("standardized", 0), ("standardized", 5e-4), ("vanraden", 1e-3)])
 def test_integer_products_stay_within_tolerance(use_product, product, kind, missing_rate):
     rng = np.random.default_rng(3)
@@ -85,7 +88,7 @@ def test_integer_products_stay_within_tolerance(use_product, product, kind, miss
     np.testing.assert_allclose(matrix, matrix.T, atol=1e-7, rtol=0)
 
 
-@pytest.mark.parametrize("product", ["int8", "counting", "lookup"])
+@pytest.mark.parametrize("product", PRODUCTS)
 def test_integer_products_by_strips_with_poorly_called_samples(use_product, product, monkeypatch):
     """The 30 samples that lack half their calls fill more than one page of them."""
     x = gpk.simulate(700, 16_000 if product != "int8" else 3000, inbred=product == "lookup").genotypes.to_numpy()

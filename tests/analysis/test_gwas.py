@@ -13,7 +13,7 @@ from gpkernels.analysis.association import batches
 from gpkernels.analysis.cohort import Task
 from gpkernels.analysis.p_values import least_statistic, neg_log10_p
 from gpkernels.analysis.pql import dense_step, fit_pql
-from tests.support import centred, generalised_least_squares, projection, read_tsv
+from tests.support import centred, cpu_only, generalised_least_squares, projection, read_tsv
 
 N, M = 203, 600
 
@@ -314,6 +314,7 @@ def test_refusals(small, y, options, message):
         gpk.gwas(small.genotypes.to_numpy(), y, **options)
 
 
+@cpu_only
 def test_too_many_samples_for_memory(small, y):
     with gpk.memory_limit(1), pytest.raises(gpk.InputError, match="would fit"):
         gpk.gwas(small.genotypes, y)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -6,6 +8,7 @@ from hypothesis import strategies as st
 
 import gpkernels as gpk
 from gpkernels.analysis.krylov import block_lanczos, conjugate_gradients, in_lockstep
+from tests.support import cpu_only
 
 
 @pytest.fixture(scope="module")
@@ -23,10 +26,10 @@ def test_conjugate_gradients_solve_from_any_lanczos_space(seed, rank, ratio, ste
     factor = rng.normal(size=(60, rank)) * rng.pareto(3, rank) / 8
     matrix, right = factor @ factor.T, rng.normal(size=(60, 3))
     right[:, 2] = right[:, 0]
-    [ritz] = in_lockstep(matrix.__matmul__, [block_lanczos(product, right, 3 * steps, lambda _: False)])
+    [ritz] = in_lockstep(partial(np.matmul, matrix), [block_lanczos(product, right, 3 * steps, lambda _: False)])
     ratios = np.array([ratio, 1.0])
     [(found, converged)] = in_lockstep(
-        matrix.__matmul__,
+        partial(np.matmul, matrix),
         [conjugate_gradients(product, ritz, right[:, :2], ritz.vectors(ritz.solved(ratios, slice(2))), ratios, 1e-6)],
     )
     expected = [np.linalg.solve(np.eye(60) + r * matrix, b) for r, b in zip(ratios, right.T)]
@@ -100,6 +103,7 @@ def test_calibrated_scans_follow_the_exact_ones(cohort, binary, loco):
     assert (iterative.table["SE"] / exact.table["SE"]).median() == pytest.approx(1, abs=0.04)
 
 
+@cpu_only
 def test_auto_iterates_when_the_grm_would_not_fit_and_exact_refuses(cohort):
     with gpk.memory_limit(30):
         assert gpk.GBLUP().fit(cohort.genotypes, cohort.phenotypes["trait1"]).summary["trait1"]["solver"] == "iterative"

@@ -14,7 +14,7 @@ from gpkernels.analysis.mixed import fit_mixed
 from gpkernels.analysis.spectrum import Kernel
 from gpkernels.analysis.study import prepare_study
 from gpkernels.kernels import eigen
-from tests.support import centred
+from tests.support import centred, cpu_only
 
 
 @pytest.fixture(scope="module", autouse=True)
@@ -128,6 +128,7 @@ def in_float32(monkeypatch):
     return used
 
 
+@cpu_only
 def test_a_float32_decomposition_matches_the_dense_likelihood_unless_weights_forbid_it(small, study, in_float32):
     for weights in (study.weights, np.where(np.arange(203) % 20, 1, 300)):
         model = gpk.GBLUP().fit(small.genotypes, study.y, covariates=study.covariates, weights=weights)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,7 +11,7 @@ import gpkernels as gpk
 from gpkernels.analysis.eigenpairs import krylov_eigenpairs
 from gpkernels.analysis.pca import principal_axes
 from gpkernels.analysis.projection import augment_and_align
-from tests.support import centred
+from tests.support import centred, cpu_only
 
 
 def values(scores):
@@ -47,11 +49,12 @@ def test_krylov_recovers_a_planted_spectrum_of_any_rank(size, rank, count):
     rng = np.random.default_rng(size)
     spectrum = np.sort(rng.uniform(1, 2, size))[::-1] * (np.arange(size) < rank)
     basis = np.linalg.qr(rng.standard_normal((size, size)))[0]
-    pairs = krylov_eigenpairs((basis * spectrum @ basis.T).__matmul__, size, count, 1e-7)
+    pairs = krylov_eigenpairs(partial(np.matmul, basis * spectrum @ basis.T), size, count, 1e-7)
     np.testing.assert_allclose(pairs.values, spectrum[:count], atol=1e-7)
     np.testing.assert_allclose(pairs.vectors.T @ pairs.vectors, np.eye(count), atol=1e-8)
 
 
+@cpu_only
 def test_a_small_budget_takes_the_route_without_a_grm():
     geno = gpk.simulate(700, 300, populations=2).genotypes
     with gpk.memory_limit(8):

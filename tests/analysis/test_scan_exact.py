@@ -3,12 +3,13 @@ import pytest
 
 import gpkernels as gpk
 from gpkernels.analysis import scan_exact
-from tests.support import centred, generalised_least_squares
+from tests.support import centred, cpu_only, generalised_least_squares
 
 
 @pytest.mark.parametrize(
     ("snps", "missing_rate", "in_bytes"), [(20_000, 0.001, True), (1500, 0, True), (1500, 0.003, False)]
 )
+@cpu_only
 def test_the_int8_scan_equals_generalised_least_squares(monkeypatch, snps, missing_rate, in_bytes):
     """With few SNPs, each is well predicted by the GRM, and rounding its missing calls would matter."""
     cohort, rng = gpk.simulate(1100, snps, h2=0.7, populations=2, missing_rate=missing_rate), np.random.default_rng(0)

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from tests.support import read_tsv
+from tests.support import cpu_only, read_tsv
 
 
 @pytest.fixture
@@ -47,7 +47,7 @@ def traits():
         ("--maf 0.7", {}, "--maf must be between 0 and 0.5"),
         ("--chr 22", {}, "--chr leaves none"),
         ("--extract s.fam", {}, "s.fam: none of its IDs"),
-        ("--memory 451 --solver exact", {}, "would fit"),
+        pytest.param("--memory 451 --solver exact", {}, "would fit", marks=cpu_only),
         ("--out results/", {}, "is a folder"),
     ],
 )

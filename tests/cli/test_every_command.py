@@ -12,7 +12,7 @@ import pytest
 
 import gpkernels as gpk
 from gpkernels.runtime import PROGRAM_MEGABYTES
-from tests.support import read_tsv
+from tests.support import cpu_only, read_tsv
 
 # Each command's arguments and its main output.
 COMMANDS = {
@@ -187,6 +187,7 @@ def test_dollar_signs_in_plots_are_not_formulas(run, cli, table):
 
 
 @pytest.mark.parametrize("command", ["fit", "cv", "gwas", "select", "pca"])
+@cpu_only
 def test_too_little_memory_is_refused_with_the_need(run, command):
     assert "MB of memory" in run(command, "--memory", PROGRAM_MEGABYTES + 1, status=2)
 

@@ -7,6 +7,7 @@ import gpkernels as gpk
 from gpkernels.data import gram
 from gpkernels.data.blocks import Grid
 from gpkernels.runtime import PROGRAM_MEGABYTES
+from tests.support import cpu_only
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +53,7 @@ def test_calls_past_four_gigabytes_are_read(tmp_path):
 
 
 @pytest.mark.parametrize("kind, missing", [("standardized", "mean"), ("vanraden", "pairwise"), ("ibs", "pairwise")])
+@cpu_only
 def test_a_grm_written_in_strips_equals_the_whole(cli, kind, missing):
     geno = gpk.simulate(700, 300, missing_rate=0.03, out="sim").genotypes
     with gpk.memory_limit(8), pytest.raises(gpk.InputError, match="would fit"):

@@ -12,7 +12,7 @@ from jax.extend.core import jaxprs_in_params
 
 import gpkernels as gpk
 
-SAMPLES, SNPS = 1536, 2048
+SAMPLES, SNPS, CHROMOSOMES = 1536, 2048, 10
 
 
 def write_grm(geno, _, folder):
@@ -33,8 +33,10 @@ JOBS = {
     "exact fit": (lambda geno, y, _: gpk.GBLUP().fit(geno, y, solver="exact"), 8),
     "iterative fit": (lambda geno, y, _: gpk.GBLUP().fit(geno, y, solver="iterative"), 150),
     "cv": (lambda geno, y, _: gpk.cross_validate(geno, y, folds=10), 30),
-    "gwas": (lambda geno, y, _: gpk.gwas(geno, y), 8),
-    "binary gwas": (lambda geno, y, _: gpk.gwas(geno, (y > 0).astype(int)), 40),
+    "gwas": (lambda geno, y, _: gpk.gwas(geno, y, loco=False), 8),
+    # Each chromosome moves what a whole scan does per sample.
+    "gwas, chromosomes out": (lambda geno, y, _: gpk.gwas(geno, y), 8 * CHROMOSOMES),
+    "binary gwas": (lambda geno, y, _: gpk.gwas(geno, (y > 0).astype(int), loco=False), 40),
     "pca": (lambda geno, y, _: gpk.pca(geno, 3), 8),
     "bayesc": (lambda geno, y, _: gpk.BayesC(iterations=4, chains=1).fit(geno, y), 16),
     "predict": (predict, 4),
@@ -110,7 +112,9 @@ def main():
     jax.default_backend = lambda: "gpu"
     # The small matrices of a Krylov space have room for this many vectors, which here would exceed the samples.
     import_module("gpkernels.analysis.iterative_reml")._MOST_VECTORS = 640
-    y = gpk.simulate(SAMPLES, SNPS, missing_rate=0.01, out=f"{sys.argv[1]}/s").phenotypes["trait1"]
+    y = gpk.simulate(SAMPLES, SNPS, chromosomes=CHROMOSOMES, missing_rate=0.01, out=f"{sys.argv[1]}/s").phenotypes[
+        "trait1"
+    ]
     results = {}
     for name, (job, _) in JOBS.items():
         for record in (moved, waits, tf32):
