@@ -106,6 +106,8 @@ def lmm(bench: Bench) -> None:
     data = cohorts.chip()
     ours = bench.gpk(f"gwas --bfile {data} --pheno {data}.y --no-loco --no-plots")
     _janusx_scan(bench, "Mixed-model GWAS", ours, data, "-fvlmm")
+    without = bench.gpk(f"gwas --bfile {data} --pheno {data}.y --no-plots")
+    bench.compare("The same, leaving 22 chromosomes out", without, "gpk, --no-loco", ours)
 
 
 def linkage(bench: Bench) -> None:

@@ -91,7 +91,7 @@ class Bench:
         return timing
 
     def gpk(self, arguments: str) -> Timing:
-        return self.first_run(f"{GPK} {arguments} --quiet")
+        return self.first_run(f"{GPK} {arguments} --overwrite --quiet")
 
     def janusx(self, arguments: str) -> Timing:
         def forget_cached_grm() -> None:

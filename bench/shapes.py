@@ -76,7 +76,7 @@ def command_line(shape: str, job: str) -> str:
         f"--{name.replace('_', '-')} {' '.join(map(str, np.array([value], object).ravel()))}"
         for name, value in flags.items()
     ]
-    return f"exec {GPK} {command} {' '.join(words)} --quiet"
+    return f"exec {GPK} {command} {' '.join(words)} --overwrite --quiet"
 
 
 def call(shape: str, job: str) -> None:

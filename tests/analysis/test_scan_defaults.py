@@ -137,8 +137,8 @@ def test_calls_that_fail_with_the_trait_are_no_association(poorly_called, model)
 
 @pytest.mark.parametrize("selector", ["pvalue", "conditional-window"])
 def test_nor_are_they_selected(poorly_called, selector):
-    best = gpk.select(*poorly_called, select=selector, sizes=10).ranks.groupby("trait").head(10)
-    assert np.sum(best["ID"].astype(int) < 20) <= 2
+    ranks = gpk.select(*poorly_called, select=selector, sizes=10).ranks
+    assert ranks["score"][ranks["ID"].astype(int) < 20].max() < -np.log10(1e-3 / 40)
 
 
 @given(st.floats(0.3, 3000), st.sampled_from([5, 200, 500_000]))
