@@ -1,3 +1,4 @@
+from collections.abc import Iterable
 from dataclasses import replace
 from typing import Annotated, Any, Literal
 
@@ -21,7 +22,7 @@ def _describe(trait: str, summary: dict[str, Any]) -> str:
     return ", ".join(parts)
 
 
-def _plot(run: Run, variants: Any, chosen: list[Any]) -> None:
+def _plot(run: Run, variants: Any, chosen: Iterable[Any]) -> None:
     from gpkernels.report.gwas_plots import plot_manhattan, plot_qq
 
     for tests in chosen:
@@ -74,6 +75,6 @@ def gwas(
     run.record["traits"], run.failures = scans.summary, scans.study.failures
     run.say_some([_describe(trait, summary) for trait, summary in scans.summary.items()], ".json")
     if to_plot:
-        _plot(run, scans.variants, to_plot)
+        _plot(run, scans.variants, scans.with_every_snp(to_plot))
         if len(scans.summary) > max_plots:
             run.say(f"Plotted the {len(to_plot):,} traits with the strongest hits; see --max-plots")

@@ -49,6 +49,14 @@ class Counts(NamedTuple):
         return Counts._make(column[snps] for column in self)
 
 
+class Sifted(NamedTuple):
+    """What is known of all SNPs, when a result holds only some."""
+
+    snps: np.ndarray  # those held
+    others: np.ndarray  # how many of the rest have each status
+    median: float  # of the statistics
+
+
 @dataclass
 class Association:
     """One task's tests of every SNP, with NaN where there is no test."""
@@ -61,6 +69,10 @@ class Association:
     status: np.ndarray
     dof: float = np.inf
     null: dict[str, Any] = field(default_factory=dict)  # what the summary says of the model without a SNP
+    sifted: Sifted | None = None
+
+    def places(self, rows: Any) -> Any:
+        return rows if self.sifted is None else self.sifted.snps[rows]
 
     def at(self, snps: np.ndarray) -> "Association":
         arrays = {name: getattr(self, name)[snps] for name in ("beta", "se", "statistic", "status")}
@@ -76,7 +88,7 @@ class Association:
         if not len(tested):
             return np.nan
         tested.partition(middle := len(tested) // 2)
-        median = (tested[middle] + tested[: len(tested) - middle].max()) / 2
+        median = self.sifted.median if self.sifted else (tested[middle] + tested[: len(tested) - middle].max()) / 2
         return float(chi_square_of(-np.log(10) * neg_log10_p(median, self.dof)) / chi_square_of(np.log(0.5)))
 
 
@@ -155,7 +167,7 @@ def count_calls(geno: Genotypes, tasks: Sequence[Task]) -> list[Counts]:
 def score_columns(geno: Genotypes, residuals: Sequence[np.ndarray], bases: Sequence[np.ndarray]) -> tuple:
     """The `columns` and `owner` that the kernels take."""
     owner = np.repeat(np.eye(len(bases), dtype=np.float32), [basis.shape[1] for basis in bases], axis=0)
-    return geno.pad_samples(np.column_stack([*residuals, *bases])), owner
+    return geno.pad_samples(np.vstack([*residuals, *(basis.T for basis in bases)], dtype=np.float32).T), owner
 
 
 def informations(explained: np.ndarray, total: np.ndarray, counts: Sequence[Counts]) -> list[Information]:

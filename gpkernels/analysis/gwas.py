@@ -10,6 +10,7 @@ import pandas as pd
 
 from ..data.filters import filter_genotypes
 from ..errors import InputError, require_choice, some
+from ..kernels.instructions import on_one_gpu
 from ..runtime import in_threads
 from . import scan_glmm, scan_lmm
 from .association import Association, Status
@@ -19,10 +20,12 @@ from .p_values import least_statistic
 from .scan_linear import scan_grammar, scan_linear
 from .scan_logistic import scan_logistic
 from .scan_mixed import scan_mixed
+from .scan_sifted import scan_sifted
 from .study import Study, StudyOptions, prepare_study
 
 MODELS = ("lmm", "glmm", "grammar", "linear", "logistic")
 GENOME_WIDE_P = 5e-8
+_SIFTED_BELOW, _TRAITS_TO_SIFT = 0.01, 32  # otherwise fetching every score takes less time than compiling the sieve
 _BINARY_MODELS, _MIXED = ("glmm", "logistic"), {"lmm": scan_lmm, "glmm": scan_glmm}
 _STATUS = pd.CategoricalDtype([status.name for status in Status])
 
@@ -95,7 +98,14 @@ class Scans:
             return scan_mixed(_MIXED[model], self.study.cohort, tasks, self.snps, self.genome)
         if model == "grammar":
             return (grammar.tests.at(self.snps) for grammar in scan_grammar(self.study.cohort, tasks))
-        return scan_linear(self._tested, tasks) if model == "linear" else scan_logistic(self._tested, tasks)
+        if model == "logistic":
+            return scan_logistic(self._tested, tasks)
+        if self.pfilter and self.pfilter <= _SIFTED_BELOW and len(tasks) >= _TRAITS_TO_SIFT and on_one_gpu():
+            return scan_sifted(self._tested, tasks, max(self.pfilter, GENOME_WIDE_P))
+        return scan_linear(self._tested, tasks)
+
+    def with_every_snp(self, results: list[Association]) -> Iterable[Association]:
+        return scan_linear(self._tested, [tests.task for tests in results]) if results[0].sifted else results
 
     def _model_for(self, task: Task) -> str:
         return self.model or ("glmm" if task.binary else "lmm")
@@ -121,6 +131,7 @@ class Scans:
     def _summarise(self, tests: Association) -> dict[str, Any]:
         task, flagged = tests.task, np.bincount(tests.status[tests.status > 0], minlength=len(Status))
         flagged[Status.OK] = len(tests.status) - flagged.sum()
+        flagged += tests.sifted.others if tests.sifted else 0
         summary = {
             **self.study.facts(task),
             **({"cases": int(np.sum(task.y == 1))} if task.binary else {}),
@@ -132,14 +143,14 @@ class Scans:
         }
         if summary["snps_tested"]:
             top = int(np.argmax(tests.statistic == np.fmax.reduce(tests.statistic)))
-            variant = self.variants.iloc[top]
+            variant = self.variants.iloc[tests.places(top)]
             summary["top"] = {**variant[["CHROM", "POS", "ID"]], "NEG_LOG10_P": float(tests.neg_log10_p(top))}
         return summary
 
     def rows(self, tests: Association) -> pd.DataFrame:
         """A trait's part of the table."""
         snps = slice(None) if self.pfilter is None else _hits(tests, self.pfilter)
-        variants, score = self.variants.iloc[snps], tests.neg_log10_p(snps)
+        variants, score = self.variants.iloc[tests.places(snps)], tests.neg_log10_p(snps)
         columns = {
             "trait": pd.Categorical.from_codes(np.zeros(len(score), np.int8), [tests.task.trait]),
             **{name: variants[name].array for name in ("CHROM", "POS", "ID", "A1", "A2")},

@@ -27,7 +27,7 @@ def _remainders(dof: float) -> tuple[float, np.ndarray]:
     return knots[1], _log_p_of_t(dof * np.expm1(u2 / dof), dof) + u2 / 2
 
 
-def neg_log10_p(squared: np.ndarray, dof: float = np.inf) -> np.ndarray:
+def neg_log10_p(squared: np.ndarray | float, dof: float = np.inf) -> np.ndarray:
     """-log10 p from t^2, or from z^2 with infinite `dof`. NaN stays NaN."""
     squared = np.asarray(squared, float)
     if dof == np.inf:

@@ -71,22 +71,34 @@ def _log_tail(cumulants: _Cumulants, sizes: np.ndarray, values: np.ndarray, z: n
     return log_ndtr(-w - np.log(t * np.sqrt(averaged(cumulants.curvature, t)) / w) / w)
 
 
+def _standardised(residuals: np.ndarray) -> np.ndarray:
+    return (residuals - residuals.mean()) / max(residuals.std(), 1e-300)
+
+
+def _departures(residuals: np.ndarray) -> tuple[float, float]:
+    """Edgeworth's terms for two tails, with the standard error of the kurtosis, since one outlier hardly moves it."""
+    squares = (standard := _standardised(residuals)) ** 2
+    kurtosis = abs(np.mean(squares * squares) - 3) + np.sqrt(24 / len(squares))
+    return kurtosis * _REFERENCE_Z**4 / 24, np.mean(squares * standard) ** 2 * _REFERENCE_Z**6 / 72
+
+
+def rare_below(residuals: np.ndarray) -> float:
+    """A term is at most its factor over the SNP's spread, times 4 for homozygous carriers."""
+    return 4 * sum(_departures(residuals)) / _NOTICEABLE
+
+
 def correct_rare_alleles(tests: Association, residuals: np.ndarray) -> None:
     """Raise the p-values that the t distribution makes too small. `residuals` have one variance under the model."""
-    n, counts = len(residuals), tests.counts
-    residuals = (residuals - residuals.mean()) / max(residuals.std(), 1e-300)
-    squares = residuals**2
-    # Edgeworth's terms for two tails, with the standard error of the kurtosis, since one outlier hardly moves it.
-    by_kurtosis = (abs(squares @ squares / n - 3) + np.sqrt(24 / n)) * _REFERENCE_Z**4 / 24
-    by_skew = (squares @ residuals / n) ** 2 * _REFERENCE_Z**6 / 72
-    # Neither is above its factor over the SNP's sum of squares, times 4 for homozygous carriers.
-    snps = np.flatnonzero(counts.spread < 4 * (by_kurtosis + by_skew) / _NOTICEABLE)
+    counts = tests.counts
+    snps = np.flatnonzero(counts.spread < rare_below(residuals))
     snps = snps[tests.statistic[snps] > SADDLEPOINT_BEYOND**2]
-    sizes, values = _classes(counts.at(snps))
+    if not len(snps):
+        return
+    (sizes, values), (by_kurtosis, by_skew) = _classes(counts.at(snps)), _departures(residuals)
     third, fourth = (np.sum(sizes * values**power, axis=0) for power in (3, 4))
     if not (rare := by_kurtosis * fourth + by_skew * third**2 > _NOTICEABLE).any():
         return
-    snps, cumulants = snps[rare], _Cumulants.of(residuals)
+    snps, cumulants = snps[rare], _Cumulants.of(_standardised(residuals))
     statistic = tests.statistic[snps].astype(float)
     z = np.sqrt(statistic * (tests.dof + 1) / (tests.dof + statistic))
     log_p = np.logaddexp(*(_log_tail(cumulants, sizes[:, rare], side * values[:, rare], z) for side in (1, -1)))

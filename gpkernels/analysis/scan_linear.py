@@ -2,13 +2,24 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from ..data.genotypes import Genotypes
 from ..kernels import association as kernels
 from ..runtime import in_threads
-from .association import Association, Counts, Information, batches, count_calls, scanned, score_sums, t_tests
+from .association import (
+    Association,
+    Counts,
+    batches,
+    by_column,
+    count_calls,
+    informations,
+    scanned,
+    score_columns,
+    t_tests,
+)
 from .cohort import Cohort, Task, group_by
 from .grm import snp_weights
 from .mixed import fit_mixed
@@ -31,6 +42,11 @@ class Regression:
     def dof(self) -> int:
         return int(self.task.train.sum()) - self.basis.shape[1]
 
+    @property
+    def exchangeable(self) -> np.ndarray:
+        """The training samples' residuals, with one variance."""
+        return self.residual[self.task.train] / np.sqrt(self.weights[self.task.train])
+
 
 def regressions(cohort: Cohort, tasks: Sequence[Task], responses: Sequence[np.ndarray]) -> list[Regression]:
     result = {}
@@ -39,32 +55,39 @@ def regressions(cohort: Cohort, tasks: Sequence[Task], responses: Sequence[np.nd
         weights = cohort.weights * train
         root = np.sqrt(weights)[:, None]
         q = np.linalg.qr(np.where(train[:, None], cohort.design(train).matrix, 0) * root)[0]
-        y = np.where(train[:, None], np.column_stack([responses[i] for i in same]), 0) * root
-        y -= q @ (q.T @ y)
-        lengths, basis = np.linalg.norm(y, axis=0), q * root
-        for i, residual, length in zip(same, (y * root / lengths).T, lengths):
-            result[i] = Regression(tasks[i], weights, basis, residual, float(length))
+        y, basis = np.array([np.where(train, responses[i], 0) * root[:, 0] for i in same]), q * root
+        for i, row, along in zip(same, y, y @ q):
+            length = float(np.linalg.norm(left := row - q @ along))
+            result[i] = Regression(tasks[i], weights, basis, left * root[:, 0] / length, length)
     return [result[i] for i in range(len(tasks))]
 
 
-def _sums(cohort: Cohort, fits: list[Regression], counts: list[Counts]) -> tuple[np.ndarray, dict[int, Information]]:
-    sets = group_by(fit.task.train for fit in fits)
-    firsts = [same[0] for same in sets]
-    geno, table = scanned(cohort, None, counts[0].frequency) if len(sets) == 1 else cohort.view(None)
-    weights = geno.pad_samples(np.column_stack([fits[i].weights for i in firsts]))
-    columns = [fit.residual for fit in fits], [fits[i].basis for i in firsts], [counts[i] for i in firsts]
-    if np.all(weights[: geno.n_samples] == 1):
-        scores, shared = score_sums(geno, kernels.plain_sums, (table, counts[0].spread[:, None]), *columns)
-    elif len(sets) == 1 or not geno.missing_rates.any():
-        scores, shared = score_sums(geno, kernels.weighted_sums, (table,), *columns, (weights,))
-    else:
-        means = np.column_stack([counts[i].frequency for i in firsts])
+class Pass(NamedTuple):
+    """One pass over the genotypes for several regressions."""
+
+    geno: Genotypes
+    kernel: Callable[..., kernels.ScoreSums]
+    per_snp: tuple
+    shared: tuple
+    sets: np.ndarray  # the number of each regression's training set
+    counts: list[Counts]  # of each set
+
+    @classmethod
+    def of(cls, cohort: Cohort, fits: list[Regression], counts: list[Counts]) -> "Pass":
+        groups = group_by(fit.task.train for fit in fits)
+        sets = np.repeat(np.arange(len(groups)), list(map(len, groups)))[np.argsort(np.concatenate(groups))]
+        firsts, counts = [fits[same[0]] for same in groups], [counts[same[0]] for same in groups]
+        geno, table = scanned(cohort, None, counts[0].frequency) if len(groups) == 1 else cohort.view(None)
+        weights = geno.pad_samples(np.column_stack([fit.weights for fit in firsts]))
+        columns = score_columns(geno, [fit.residual for fit in fits], [fit.basis for fit in firsts])
+        if np.all(weights[: geno.n_samples] == 1):
+            return cls(geno, kernels.plain_sums, (table, counts[0].spread[:, None]), columns, sets, counts)
+        if len(groups) == 1 or not geno.missing_rates.any():
+            return cls(geno, kernels.weighted_sums, (table,), (*columns, weights), sets, counts)
+        means = np.column_stack([own.frequency for own in counts])
         fills = np.nan_to_num(2 * (means - cohort.frequencies[:, None])).astype(np.float32)
-        of_fits = np.repeat(np.arange(len(sets)), list(map(len, sets)))[np.argsort(np.concatenate(sets))]
-        of_bases = np.repeat(np.arange(len(sets)), [fits[i].basis.shape[1] for i in firsts])
-        more = weights, np.concatenate([of_fits, of_bases])
-        scores, shared = score_sums(geno, kernels.refilled_sums, (table, fills), *columns, more)
-    return scores, {i: one for same, one in zip(sets, shared) for i in same}
+        of_columns = np.concatenate([sets, np.argmax(columns[1], axis=1)])
+        return cls(geno, kernels.refilled_sums, (table, fills), (*columns, weights, of_columns), sets, counts)
 
 
 def _least_squares[T](
@@ -72,13 +95,15 @@ def _least_squares[T](
 ) -> Iterator[T]:
     """Each regression's tests, once `finish` has seen them with their position, scores and information."""
     counts = count_calls(cohort.geno, [fit.task for fit in fits])
-    scores, informations = _sums(cohort, fits, counts)
+    plan = Pass.of(cohort, fits, counts)
+    scores, explained, total = by_column(plan.geno, "Testing SNPs", plan.kernel, plan.per_snp, plan.shared)
+    by_set = informations(explained, total, plan.counts)
 
     def test(i: int) -> T:
-        fit, train = fits[i], fits[i].task.train
-        tests = t_tests(fit.task, counts[i], scores[i], informations[i], fit.length, fit.dof)
-        result = finish(i, tests, scores[i], informations[i].value)
-        correct_rare_alleles(tests, fit.residual[train] / np.sqrt(fit.weights[train]))
+        fit, information = fits[i], by_set[plan.sets[i]]
+        tests = t_tests(fit.task, counts[i], scores[i], information, fit.length, fit.dof)
+        result = finish(i, tests, scores[i], information.value)
+        correct_rare_alleles(tests, fit.exchangeable)
         return result
 
     return in_threads(test, zip(range(len(fits))))

@@ -10,7 +10,7 @@ import numpy as np
 
 from ..kernels import decode, mesh
 from ..kernels.algebra import fetch
-from ..kernels.instructions import on_cpu, on_one_cpu
+from ..kernels.instructions import on_cpu, on_one_cpu, on_one_gpu
 from ..kernels.tiling import Kernel, map_tiles, sum_tiles
 from ..runtime import in_threads, progress
 from . import plan
@@ -133,7 +133,7 @@ class Stream:
     def _in_ancestor(self) -> tuple[_Resident, np.ndarray] | None:
         """Chunks on the one accelerator that hold these SNPs already, and the SNPs' positions among them."""
         stream, positions = self, np.arange(len(self.index))
-        while stream.parent is not None and mesh.is_alone() and not on_cpu():
+        while stream.parent is not None and on_one_gpu():
             stream, in_parent = stream.parent
             positions = in_parent[positions]
             if (kept := stream._resident) is not None and len(kept.chunks) * kept.rows >= len(stream.index):
@@ -176,6 +176,14 @@ class Stream:
                 yield (current := deal(start))
                 advance(current.snps.stop - start)
 
+    def chunks_on_device(
+        self, label: str, kernel: Kernel, per_snp: Sequence[np.ndarray], shared: Sequence[Any], tile: int | None = None
+    ) -> Iterator[tuple[slice, Any]]:
+        """Each device's results for a chunk, padding included."""
+        tile, constants = tile or self.tile_rows(), mesh.copy_to_all(tuple(shared))
+        for snps, tiles, arrays, _ in self.rounds(label, per_snp, tile):
+            yield snps, mesh.run(map_tiles, (kernel, tile), (tiles, arrays), constants)
+
     def map_chunks(
         self,
         label: str,
@@ -192,9 +200,8 @@ class Stream:
 
             return snps, jax.tree.map(join, mesh.gather(results))
 
-        tile, pending, constants = tile or self.tile_rows(), None, mesh.copy_to_all(tuple(shared))
-        for snps, tiles, arrays, _ in self.rounds(label, per_snp, tile):
-            started = snps, mesh.run(map_tiles, (kernel, tile), (tiles, arrays), constants)
+        pending = None
+        for started in self.chunks_on_device(label, kernel, per_snp, shared, tile):
             if pending:
                 yield collect(*pending)
             pending = started

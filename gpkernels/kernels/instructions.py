@@ -24,6 +24,10 @@ def on_one_cpu() -> bool:
     return on_cpu() and jax.device_count() == 1
 
 
+def on_one_gpu() -> bool:
+    return not on_cpu() and jax.device_count() == 1
+
+
 def multiplies_bytes() -> bool:
     """Whether int8 products have instructions of their own."""
     return not on_cpu() or _cpu_has("AVX512VNNI", "ASIMDDP")

@@ -9,8 +9,10 @@ from scipy import optimize, stats
 
 import gpkernels as gpk
 from gpkernels.analysis import chromosomes_out, scan_lmm, scan_mixed
+from gpkernels.analysis import gwas as scans
 from gpkernels.analysis.p_values import neg_log10_p, statistic_of
 from gpkernels.analysis.study import prepare_study
+from gpkernels.data import plan
 from tests.support import centred, generalised_least_squares, projection
 
 N, M = 640, 1600
@@ -186,3 +188,26 @@ def test_the_mixed_scan_estimates_a_rare_allele_s_odds_ratio():
     error = np.sqrt(np.sum(1 / cells))
     assert row["BETA"] == pytest.approx(np.log(cells[0, 0] * cells[1, 1] / cells[0, 1] / cells[1, 0]), abs=error / 4)
     assert row["SE"] == pytest.approx(error, rel=0.1)
+
+
+@pytest.mark.parametrize("complete", [True, False])
+def test_hits_sifted_on_the_device_are_those_of_the_whole_scan(small, as_gpu, monkeypatch, complete):
+    rng, geno = np.random.default_rng(5), small.genotypes
+    y = np.exp(rng.normal(size=(203, 32)) / 2) + np.nan_to_num(geno.to_numpy()[:, 100:132])
+    y[:30, ::3] *= 1 if complete else np.nan
+    whole = gpk.gwas(geno, y, model="linear")
+    as_gpu()
+    monkeypatch.setattr(plan, "chunk_rows", lambda _: 256)
+    monkeypatch.setattr(scans, "scan_linear", None)
+    hits = gpk.gwas(
+        gpk.Genotypes.from_matrix(geno.to_numpy(), variants=geno.variants), y, model="linear", pfilter=0.005
+    )
+    assert {"OK", "SPA"} == set(hits.table["STATUS"])
+    pd.testing.assert_frame_equal(hits.table, whole.table.query("P <= 0.005").reset_index(drop=True), rtol=1e-3)
+    for found, expected in zip(hits.summary.values(), whole.summary.values(), strict=True):
+        assert found["top"]["ID"] == expected["top"]["ID"]
+        assert all(found[name] == expected[name] for name in ("status", "snps_tested", "genome_wide_hits"))
+    # The histogram's median lies within a bin of one of the middle statistics.
+    for trait, p in whole.table.groupby("trait")["P"]:
+        middle = stats.chi2.isf(np.sort(p.dropna())[p.count() // 2 + np.array([1, -1])], 1) / stats.chi2.median(1)
+        assert 0.998 * middle[0] <= hits.summary[trait]["inflation"] <= 1.002 * middle[1]
