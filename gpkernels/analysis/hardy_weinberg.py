@@ -4,6 +4,9 @@ import numpy as np
 from scipy.special import gammaln
 
 from ..data.genotypes import Genotypes
+from ..data.ploidy import find_haploids, sums_among
+from ..errors import some
+from ..runtime import log
 
 _TIE = 1e-7  # log-probabilities this close count as equal
 _NEGLIGIBLE = 1e-13
@@ -56,8 +59,13 @@ def exact_test(samples: np.ndarray, rare: np.ndarray, hets: np.ndarray) -> np.nd
 
 
 def hardy_weinberg(geno: Genotypes) -> np.ndarray:
-    """Each SNP's p-value, over all the samples called."""
+    """Each SNP's p-value, over the samples called. Where one sex is haploid, over those of the other."""
     geno.require_hard_calls("The Hardy-Weinberg test")
-    called, total, squares = geno.sums.astype(np.int64)
+    sums = geno.sums.copy()
+    for haploids in find_haploids(geno):
+        where = f"On chromosome {some(haploids.chromosomes)} the {haploids.sex} are haploid"
+        log.info(f"{where}, so --hwe tests the {haploids.others.sum():,} samples of the other sex")
+        sums[:, haploids.snps] = sums_among(geno, haploids.others, haploids.snps)
+    called, total, squares = sums.astype(np.int64)
     counts = np.array([called, np.minimum(total, 2 * called - total), 2 * total - squares])
     return np.concatenate([exact_test(*part) for part in np.array_split(counts, -(-geno.n_snps // 2**14), axis=1)])

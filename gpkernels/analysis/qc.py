@@ -86,7 +86,7 @@ def qc(
     """Apply the filters of `filter_genotypes` and then these steps, in this order. None is on by default.
 
     exclude_region: such as `6:25-35Mb`; several, or a file of them.
-    hwe: remove SNPs whose exact Hardy-Weinberg p-value is below this.
+    hwe: remove SNPs whose exact Hardy-Weinberg p-value is below this. A sex that is haploid there is not tested.
     indep_pairwise: window (SNPs, or as `200kb`), step and r2 of LD pruning.
     pca_outliers: remove samples beyond this many standard deviations on any of the top `pcs` PCs,
         for up to `outlier_rounds` rounds.

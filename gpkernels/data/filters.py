@@ -14,6 +14,7 @@ from ..runtime import log
 from .chromosomes import PLINK_NUMBERS, chromosome_names, own_label
 from .genotypes import Genotypes
 from .joining import locate
+from .ploidy import allele_counts
 from .tables import read_sample_table
 from .text import are_files, read_text
 from .variant_lists import Ids, listed_variants, lists_nothing
@@ -67,8 +68,8 @@ def sample_missing_rates(geno: Genotypes) -> np.ndarray:
 
 
 def minor_allele_frequencies(geno: Genotypes) -> np.ndarray:
-    called, total, _ = geno.sums
-    return np.minimum(total, 2 * called - total) / np.maximum(2 * called, 1)
+    counted, both = allele_counts(geno)
+    return np.minimum(counted, both - counted) / np.maximum(both, 1)
 
 
 @dataclass
