@@ -1,5 +1,6 @@
 """ReliefF (Kononenko 1994): SNPs that differ between near samples of unlike class, but not of like class."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -58,15 +59,23 @@ class ReliefF(Selector):
                 geno, counted = cohort.geno.subset(snps=snps), np.ones(len(snps), bool)
                 distances = mismatches(geno, counted)
             for i in same:
-                pairs = self._pairs(distances, tasks[i], cohort.weights)
+                unit = self._denominator(tasks[i])
+                pairs = self._pairs(distances, tasks[i], cohort.weights, unit)
                 scores = geno.stream.map("ReliefF", neighbour_differences, shared=pairs)
-                rankings[i] = Ranking.by_score(snps, scores[counted].astype(float))
+                rankings[i] = Ranking.by_score(snps, scores[counted].astype(float) / unit)
         return [rankings[i] for i in range(len(tasks))]
 
-    def _pairs(self, distances: np.ndarray, task: Task, sample_weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def _denominator(self, task: Task) -> int:
+        """Times this, equal samples' weights are whole numbers, which float32 adds without rounding."""
+        found = [np.sum(task.y == label) - own for label in (0, 1) for own in (0, 1)]
+        return int(task.train.sum()) * math.lcm(*np.clip(found, 1, self.neighbours))
+
+    def _pairs(
+        self, distances: np.ndarray, task: Task, sample_weights: np.ndarray, unit: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Each sample's nearest controls and cases, in rounds, with the weight of a difference from each."""
         n, train = len(task.y), np.flatnonzero(task.train)
-        share = sample_weights[train] / sample_weights[train].sum()
+        share = unit * sample_weights[train] / sample_weights[train].sum()
         rounds = -(-min(self.neighbours, n) // NEIGHBOURS_PER_ROUND)
         # An unused place holds the sample itself, which differs nowhere.
         neighbours = np.tile(np.arange(row_width(n), dtype=np.int32), (2, rounds * NEIGHBOURS_PER_ROUND, 1))

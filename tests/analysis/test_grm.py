@@ -159,4 +159,4 @@ def test_agrees_with_plink2(reference, name, fileset, not_chr, missing):
     np.testing.assert_allclose(matrix.diagonal(), pd.read_table(folder / f"{name}.diag.tsv")["diag"], atol=1e-5, rtol=0)
     summary = pd.read_table(folder / "grm.summary.tsv", index_col=0).loc[name]
     assert np.sum(matrix**2) == pytest.approx(summary["sum_squares"], rel=1e-6)
-    assert matrix.mean() == pytest.approx(summary["sum"] / matrix.size, abs=1e-6)
+    assert matrix.mean() == pytest.approx(summary["sum"] / matrix.size, abs=1e-7)

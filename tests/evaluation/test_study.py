@@ -138,13 +138,21 @@ def test_b_is_near_zero_without_linkage_or_relatives():
     assert next(iter(result.traits.values()))["ceiling"]["cv"]["b"] < 0.03
 
 
-def test_b_is_higher_among_relatives_than_among_strangers():
-    def b(family_size):
-        cohort = gpk.simulate(203, 6000, family_size=family_size, chromosomes=30)
-        result = gpk.cross_validate(cohort.genotypes, cohort.phenotypes, select="spaced", sizes="all", folds=3)
-        return result.traits["trait1"]["ceiling"]["cv"]["b"]
-
-    assert 0.1 < b(1) < b(20) - 0.2 and b(20) <= 1
+@pytest.mark.parametrize("family_size", [1, 20])
+def test_b_is_the_regression_of_relationships_on_those_at_a_tenth_of_the_snps(family_size):
+    cohort = gpk.simulate(203, 6000, family_size=family_size, chromosomes=30)
+    x = cohort.genotypes.to_numpy()
+    x = x[:, x.std(axis=0) > 0]
+    z, rng, slopes = (x - x.mean(axis=0)) / x.std(axis=0), np.random.default_rng(0), []
+    for _ in range(30):
+        causal, probes = rng.permutation(z.shape[1]) < z.shape[1] / 10, rng.permutation(203)[:32]
+        others = probes[:, None] != np.arange(203)
+        relationships = [(part[probes] @ part.T)[others] / part.shape[1] for part in (z[:, causal], z[:, ~causal])]
+        slopes.append(np.polyfit(*relationships, 1)[0])
+    result = gpk.cross_validate(cohort.genotypes, cohort.phenotypes, select="spaced", sizes="all", folds=3)
+    # The estimate is one more such draw of SNPs and samples.
+    expected = pytest.approx(np.mean(slopes), abs=3 * np.std(slopes, ddof=1))
+    assert result.traits["trait1"]["ceiling"]["cv"]["b"] == expected
 
 
 @pytest.mark.parametrize("model", [gpk.GBLUP(), gpk.GBM(trees=30)])

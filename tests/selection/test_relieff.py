@@ -47,8 +47,7 @@ def test_scores_match_the_definition(data, seed, k, cases, subset):
     snps = np.delete(np.arange(100 if subset else M), 9)
     assert sorted(ranking.order) == list(snps)
     expected = by_definition(states[task.train][:, snps], y[task.train], k)
-    # A float32 sum over 203 samples can be out by 203 roundings.
-    np.testing.assert_allclose(ranking.score[np.argsort(ranking.order)], expected, atol=1e-6, rtol=1.2e-5)
+    np.testing.assert_allclose(ranking.score[np.argsort(ranking.order)], expected, atol=1e-6)
 
 
 def test_finds_a_pure_interaction(data):
