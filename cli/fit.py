@@ -51,8 +51,12 @@ def trait_suffix(run: Run, model: "gpk.FittedModel", trait: str, suffix: str) ->
 
 def _estimate(summary: dict[str, Any], name: str) -> str:
     errors = {"SE": summary.get(f"{name}_se"), "Monte Carlo error": summary.get(f"{name}_mc_se")}
-    shown = ", ".join(f"{label} {error:.3f}" for label, error in errors.items() if error is not None)
-    return f"{summary[name]:.3f}" + f" ({shown})" * bool(shown)
+    if summary.get("boundary"):
+        del errors["SE"]
+    shown = [f"{label} {error:.3f}" for label, error in errors.items() if error is not None]
+    if f"{name}_interval" in summary:
+        shown.append("95% interval {:.3f} to {:.3f}".format(*summary[f"{name}_interval"]))
+    return f"{summary[name]:.3f}" + f" ({', '.join(shown)})" * bool(shown)
 
 
 def _describe(trait: str, summary: dict[str, Any]) -> str:
@@ -68,6 +72,9 @@ def _describe(trait: str, summary: dict[str, Any]) -> str:
     lines = [", ".join(parts)]
     if left_out := summary.get("left_out"):
         lines.append("samples not used: " + ", ".join(f"{count:,} ({why})" for why, count in left_out.items()))
+    if "vg_interval" in summary:
+        ranges = ("{} {:.4g} to {:.4g}".format(name, *summary[f"{name}_interval"]) for name in ("vg", "ve"))
+        lines.append("95% intervals: " + ", ".join(ranges))
     if "h2_liability" in summary:
         shares = f"prevalence {summary['prevalence']:g}, {summary['case_share']:.1%} cases in the sample"
         lines.append(f"liability-scale h2 = {_estimate(summary, 'h2_liability')} at {shares}")

@@ -12,6 +12,7 @@ from ..kernels import reml
 from ..kernels.algebra import Array, algebra, fetch, product, put
 from ..runtime import progress
 from .cohort import Design, Task, group_by
+from .heritability import Scales
 from .mixed_fit import MixedFit, loglik_constant, summarise_reml
 from .spectrum import Kernel, Spectrum, plan_decompositions, round_up
 
@@ -69,11 +70,16 @@ class _Columns:
     def constant(self) -> float:
         return loglik_constant(self.design.matrix[self.train], self.root[self.train] ** 2)
 
+    @cached_property
+    def scales(self) -> Scales:
+        spectrum, train = self.spectrum, self.train
+        mean_features = fetch(product(train / train.sum(), spectrum.features))
+        return Scales.of(spectrum.diagonal[train].mean(), mean_features @ mean_features, self.root[train] ** 2)
+
 
 @dataclass
 class ExactFit(MixedFit):
     columns: _Columns
-    data: reml.Rotated
     solution: reml.Solution
 
     @property
@@ -117,10 +123,10 @@ def _fit(columns: _Columns, task: Task) -> ExactFit:
         genetic, fixed, py = (value + change for value, change in zip((exact, fixed, py), changes))
     fixed = fixed + mean * (np.arange(p) == 0)
 
-    statistics = {**summarise_reml(task, result, columns.constant, spectrum.diagonal), "solver": "exact"}
+    statistics = summarise_reml(task, result, columns.constant, spectrum.diagonal, columns.scales) | {"solver": "exact"}
     ratio, ve = float(best.ratio), float(best.ve)
     return ExactFit(
-        task, columns.design, ratio, ve, fixed, ve * covariance, genetic, py, statistics, columns, data, best
+        task, columns.design, ratio, ve, fixed, ve * covariance, genetic, py, statistics, data, columns, best
     )
 
 

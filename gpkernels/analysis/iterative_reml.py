@@ -18,6 +18,7 @@ from ..kernels import reml
 from ..kernels.algebra import Array, algebra, fetch, product, send
 from ..runtime import progress
 from .cohort import Task, group_by
+from .heritability import Scales
 from .krylov import Ritz, Steps, block_lanczos, conjugate_gradients, in_lockstep
 from .mixed_fit import MixedFit, loglik_constant, summarise_reml
 from .spectrum import Kernel, round_up
@@ -211,7 +212,16 @@ class IterativeFit(MixedFit):
         return np.clip(share, 1e-6, 1) * (free * self.block.weights)[train]
 
 
-def _describe(task: Task, block: Block, ritz: Ritz, trait: int, *solved: np.ndarray) -> IterativeFit:
+def _scales(kernel: Kernel, blocks: list[Block]) -> list[Scales]:
+    trains, means = np.column_stack([block.train for block in blocks]), np.zeros(len(blocks))
+    # Genotypes are centred on the whole cohort, so there K has a mean of zero without a pass.
+    if not (kernel.has_snp_effects and trains.all()):
+        images = fetch(kernel.multiply(send(trains.astype(np.float32))))
+        means = np.sum(images * trains, axis=0, dtype=float) / trains.sum(axis=0) ** 2
+    return [Scales.of(kernel.diagonal[b.train].mean(), mean, b.weights[b.train]) for b, mean in zip(blocks, means)]
+
+
+def _describe(task: Task, block: Block, ritz: Ritz, scales: Scales, trait: int, *solved: np.ndarray) -> IterativeFit:
     py, genetic, converged = (values[..., trait] for values in solved)
     result, (q, triangle), train = block.search(ritz, trait), block.qr, task.train
     ratio, ve = float(result.best.ratio), float(result.best.ve)
@@ -221,16 +231,17 @@ def _describe(task: Task, block: Block, ritz: Ritz, trait: int, *solved: np.ndar
     )
     accurate = ritz.residual(ratio, slice(None)) <= 10 * QUADRATURE_RESIDUAL
     result = result._replace(converged=bool(result.converged and converged and accurate))
-    statistics = summarise_reml(task, result, constant, block.kernel.diagonal)
+    statistics = summarise_reml(task, result, constant, block.kernel.diagonal, scales)
 
     # An error in the trace shifts the slope of the likelihood, and its root by that over the curvature.
     traces = (ritz.values / (1 + ratio * ritz.values)) @ ritz.coordinates[:, block.probes] ** 2
     slope_error = traces.std(ddof=1) / (2 * np.sqrt(len(traces)))
-    error = None if statistics["h2_se"] is None else slope_error * (statistics["h2_se"] * (1 + ratio)) ** 2
+    error = None if statistics["h2_se"] is None else slope_error * statistics["h2_se"] ** 2 / scales.slope(ratio)
     statistics.update(solver="iterative", probes=len(traces), h2_mc_se=error)
     covariance = block.fixed_covariance(ritz, ratio)
     covariance = None if covariance is None else ve * covariance
-    return IterativeFit(task, block.design, ratio, ve, fixed, covariance, genetic, py, statistics, block, ritz)
+    data = block.rotated(ritz, trait)
+    return IterativeFit(task, block.design, ratio, ve, fixed, covariance, genetic, py, statistics, data, block, ritz)
 
 
 def _batches(kernel: Kernel, tasks: list[Task], **options: object) -> Iterator[list[tuple[list[int], Block]]]:
@@ -257,7 +268,8 @@ def fit_iteratively(
         for batch in _batches(kernel, tasks, detailed=detailed, gauges=gauges):
             spaces = in_lockstep(kernel.multiply, [block.lanczos() for _, block in batch])
             jobs = [block.solve(ritz, block.ratios(ritz)) for (_, block), ritz in zip(batch, spaces)]
-            for (positions, block), ritz, solved in zip(batch, spaces, in_lockstep(kernel.multiply, jobs)):
+            solutions, scales = in_lockstep(kernel.multiply, jobs), _scales(kernel, [block for _, block in batch])
+            for (positions, block), ritz, solved, own in zip(batch, spaces, solutions, scales):
                 for trait, i in enumerate(positions):
-                    yield i, _describe(tasks[i], block, ritz, trait, *solved)
+                    yield i, _describe(tasks[i], block, ritz, own, trait, *solved)
                     advance(1)

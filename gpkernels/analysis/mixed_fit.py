@@ -10,6 +10,8 @@ from scipy.special import chdtrc
 from ..kernels import reml
 from ..runtime import log
 from .cohort import Design, Task
+from .heritability import Scales, variance_statistics
+from .profile_likelihood import Profile
 
 
 @dataclass
@@ -25,6 +27,7 @@ class MixedFit(ABC):
     genetic: np.ndarray  # u
     py: np.ndarray  # ve P y, zero outside training, so that u = ratio K py
     statistics: dict[str, Any]
+    data: reml.Rotated
 
     @abstractmethod
     def reliability(self) -> np.ndarray:
@@ -34,6 +37,15 @@ class MixedFit(ABC):
     def residual_precision(self) -> np.ndarray:
         """ve P_ii of the training samples."""
 
+    def intervals(self) -> dict[str, list[float]]:
+        """Of h2, and on the boundary, where standard errors mean little, of the variances too."""
+        profile, found = Profile(self.data, self.ratio), self.statistics
+        scales = Scales(found["vg_scale"], found["ve_scale"])
+        result = {"h2_interval": [scales.h2(ratio) for ratio in profile.ratios()]}
+        if found["boundary"]:
+            result["vg_interval"], result["ve_interval"] = profile.variances()
+        return result
+
     def leave_one_out(self) -> np.ndarray:
         """Each training sample's prediction from the others, at the fitted variances."""
         train, precision = self.task.train, self.residual_precision()
@@ -41,25 +53,6 @@ class MixedFit(ABC):
         alone = precision < 1e-8 * precision.max()
         residual = self.py[train] / np.where(alone, 1, precision)
         return np.where(alone, self.task.y[train].mean(), self.task.y[train] - residual)
-
-
-def _variance_statistics(vg: float, ve: float, information: np.ndarray) -> dict[str, Any]:
-    """Estimates and standard errors, from the average information for (vg, ve)."""
-    h2 = vg / (vg + ve)
-    (kk, ki), (_, ii) = information
-    determinant = kk * ii - ki**2
-    covariance = np.array([[ii, -ki], [-ki, kk]]) / determinant if determinant > 1e-12 * abs(kk * ii) else None
-    gradients = {
-        "vg_se": [1, 0],
-        "ve_se": [0, 1],
-        "vp_se": [1, 1],
-        "h2_se": np.array([ve, -vg]) / (vg + ve) ** 2,
-    }
-    errors = {
-        name: None if covariance is None else float(np.sqrt(abs(gradient @ covariance @ gradient)))
-        for name, gradient in gradients.items()
-    }
-    return {"vg": vg, "ve": ve, "h2": h2, **errors}
 
 
 def _likelihood_ratio_test(loglik: float, null_loglik: float) -> dict[str, float]:
@@ -74,14 +67,16 @@ def loglik_constant(fixed: np.ndarray, weights: np.ndarray) -> float:
     return (np.linalg.slogdet(fixed.T @ fixed)[1] + np.log(weights).sum() - (n - p) * np.log(2 * np.pi)) / 2
 
 
-def summarise_reml(task: Task, result: reml.Reml, constant: float, diagonal: np.ndarray) -> dict[str, Any]:
+def summarise_reml(
+    task: Task, result: reml.Reml, constant: float, diagonal: np.ndarray, scales: Scales
+) -> dict[str, Any]:
     """`constant` completes the log-likelihoods, and `diagonal` is the GRM's."""
     if not result.converged:
         log.warning(f"REML did not converge for {task.trait}; its estimates are the last ones tried")
     ratio, ve = float(result.best.ratio), float(result.best.ve)
     return {
         "n": int(task.train.sum()),
-        **_variance_statistics(ratio * ve, ve, np.asarray(result.information)),
+        **variance_statistics(ratio * ve, ve, np.asarray(result.information), scales),
         "boundary": bool(result.boundary),
         "mean_grm_diagonal": float(diagonal[task.train].mean()),
         **_likelihood_ratio_test(float(result.best.loglik) + constant, float(result.null_loglik) + constant),

@@ -117,7 +117,8 @@ def scan_linear(cohort: Cohort, tasks: Sequence[Task]) -> Iterator[Association]:
 
 def describe_null(fit: MixedFit) -> dict[str, Any]:
     names = "vg", "ve", "h2", "h2_se", "h2_mc_se", "boundary", "converged", "solver"
-    return {name: fit.statistics[name] for name in names if name in fit.statistics}
+    intervals = fit.intervals() if fit.statistics["boundary"] else {}
+    return {name: fit.statistics[name] for name in names if name in fit.statistics} | intervals
 
 
 @dataclass

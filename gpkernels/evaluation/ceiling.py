@@ -20,7 +20,8 @@ _PROBE_SAMPLES = 32
 
 def heritabilities(cohort: Cohort, tasks: list[Task], kind: str = "standardized") -> dict[str, dict[str, Any]]:
     """REML estimates from all SNPs."""
-    return {tasks[i].trait: fit.statistics for i, fit in fit_mixed(Kernel(cohort, kind), tasks)} if tasks else {}
+    fits = fit_mixed(Kernel(cohort, kind), tasks) if tasks else ()
+    return {tasks[i].trait: fit.statistics | fit.intervals() for i, fit in fits}
 
 
 def estimate_b(training: Cohort, tested: Cohort, seed: int) -> float:

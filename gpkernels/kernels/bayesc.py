@@ -254,11 +254,10 @@ def step(
     return jax.vmap(after)(state, residual - swept, effects, q, pi, vb, log_ratio, luck)
 
 
-def _trace(problem: Problem, state: State) -> jax.Array:
+def _trace(weights: jax.Array, problem: Problem, state: State) -> jax.Array:
     vg = jnp.var(state.genetic, where=problem.train)
-    return jnp.concatenate(
-        [jnp.array([vg / (vg + state.ve), vg, state.ve, state.vb, state.pi]), state.genetic[problem.probes]]
-    )
+    h2 = vg / (vg + jnp.mean(state.ve / jnp.where(problem.train, weights, 1), where=problem.train))
+    return jnp.concatenate([jnp.array([h2, vg, state.ve, state.vb, state.pi]), state.genetic[problem.probes]])
 
 
 class Stride(NamedTuple):
@@ -291,4 +290,6 @@ def iterate(program: Program, problem: Problem, stride: Stride, place: Place, i:
     if place.window is not None:
         windows += jnp.zeros(windows.shape, jnp.int32).at[:, place.window].max(inside.astype(jnp.int32))
     sums = Sums(sums.effects + state.effects, sums.inside + inside, windows, sums.fixed + state.fixed)
-    return Stride(state, sums, stride.trace.at[:, i].set(jax.vmap(_trace)(problem, state)))
+    return Stride(
+        state, sums, stride.trace.at[:, i].set(jax.vmap(partial(_trace, place.tiles.weights))(problem, state))
+    )

@@ -9,6 +9,7 @@ so once F'C and F'y are known, nothing depends on the number of samples. The sam
 full-rank GRM and SNP space. Profiling out b and ve leaves a search over the ratio alone.
 """
 
+from collections.abc import Callable
 from types import ModuleType
 from typing import NamedTuple
 
@@ -82,15 +83,18 @@ def kernel_scale(data: Rotated) -> float:
     return mean if (mean := np.sum(data.copies * fetch(data.d)) / data.dof) > 1e-20 else 1.0
 
 
+def where_data_are[F: Callable](function: F, data: Rotated) -> F:
+    """Data that the host holds itself, such as a quadrature, stay there."""
+    return on_host(function) if isinstance(data.cf, np.ndarray) else function
+
+
 @np.errstate(all="ignore")
 def reml(data: Rotated) -> Reml:
     """Bracket the highest point of a coarse grid, then find the root of the slope by secant steps.
 
-    The host steers, and sees only scalars. Data that it holds itself, such as a quadrature, stay there.
+    The host steers, and sees only scalars.
     """
-    solve, derivatives = solve_at, _derivatives
-    if isinstance(data.cf, np.ndarray):
-        solve, derivatives = on_host(solve), on_host(derivatives)
+    solve, derivatives = where_data_are(solve_at, data), where_data_are(_derivatives, data)
     scale = kernel_scale(data)
     coarse = np.array(fetch([solve(data, ratio).loglik for ratio in _GRID / scale]))
     peak, grid = int(np.argmax(np.nan_to_num(coarse, nan=-np.inf))), _GRID / (1 + _GRID)

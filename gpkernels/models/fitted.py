@@ -130,6 +130,8 @@ class FittedModel:
             factor = liability_factor(share, found["case_share"])
             error = None if found["h2_se"] is None else factor * found["h2_se"]
             converted = {"prevalence": share, "h2_liability": factor * found["h2"], "h2_liability_se": error}
+            if "h2_interval" in found:
+                converted["h2_liability_interval"] = [factor * end for end in found["h2_interval"]]
             result.summary[trait] = found | converted
             if converted["h2_liability"] > 1:
                 log.warning(f"{trait}: liability-scale h2 exceeds 1. Check --prevalence; relatives also inflate it")

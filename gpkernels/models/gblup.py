@@ -59,5 +59,6 @@ def _summarise(cohort: Cohort, mixed: MixedFit, need: Need) -> tuple[LinearScore
     fit = Fit(None, score.from_score(mixed.genetic, cohort), mixed.statistics)
     if need == Need.EVERYTHING:
         fit.summary["fixed_effects"] = describe_fixed(mixed.design, mixed.fixed, mixed.fixed_covariance)
+        fit.summary |= mixed.intervals()
         fit.reliability = mixed.reliability()
     return score, fit

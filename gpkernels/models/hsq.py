@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..analysis.cohort import Design
+from ..analysis.heritability import unscaled_share
 from ..analysis.mixed_fit import loglik_constant
 from ..data.outputs import PathLike, staged
 from ..errors import InputError
+from .liability import liability_factor
 
 if TYPE_CHECKING:
     from .fitted import FittedModel
@@ -33,22 +35,23 @@ def _row(name: str, *values: float | None) -> str:
 
 
 def write_hsq(model: FittedModel, path: PathLike, trait: str | None = None) -> None:
-    """Write one trait's variance components, with h2 on the liability scale after `with_prevalence`."""
+    """Write one trait's variance components, with V(G)/Vp on the liability scale after `with_prevalence`."""
     found = model.summary[model.one_trait(trait)]
     if "gcta_loglik_shift" not in found:
         raise InputError(f"This {model.model} model has no REML estimates to write. Fit model gblup.")
+    share = np.array(unscaled_share(found))
     lines = [
         "Source\tVariance\tSE",
         _row("V(G)", found["vg"], found["vg_se"]),
         _row("V(e)", found["ve"], found["ve_se"]),
         _row("Vp", found["vg"] + found["ve"], found["vp_se"]),
-        _row("V(G)/Vp", found["h2"], found["h2_se"]),
+        _row("V(G)/Vp", *share),
     ]
     if "h2_liability" in found:
         lines += [
             "The next estimate is on the liability scale:",
             f"(share of cases in the sample = {found['case_share']:g}; prevalence = {found['prevalence']:g})",
-            _row("V(G)/Vp_L", found["h2_liability"], found["h2_liability_se"]),
+            _row("V(G)/Vp_L", *share * liability_factor(found["prevalence"], found["case_share"])),
         ]
     for name, key in (("logL", "loglik"), ("logL0", "null_loglik")):
         lines.append(_row(name, None if found.get(key) is None else found[key] + found["gcta_loglik_shift"]))

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import gpkernels as gpk
+from gpkernels.analysis.heritability import unscaled_share
 from tests.support import centred, read_tsv
 
 COLUMNS = ["genetic_value", "prediction"]
@@ -19,8 +20,12 @@ def test_estimates_agree_with_gaston_and_rrblup(mice_model, reference, trait):
     peers = read_tsv(reference / "reference/mice.reml.tsv").query("trait == @trait and grm == 'all'").set_index("peer")
     summary, gaston = mice_model.summary[trait], peers.loc["gaston"]
     assert summary["n"] == gaston["n"]
-    for name in ("vg", "ve", "h2"):
+    for name in ("vg", "ve"):
         assert (summary[name], summary[f"{name}_se"]) == pytest.approx((gaston[name], gaston[f"se_{name}"]), rel=1e-4)
+    assert unscaled_share(summary) == pytest.approx((gaston["h2"], gaston["se_h2"]), rel=1e-4)
+    # GEMMA's pve, to the four digits recorded. Its error is from the observed information, and ours the average.
+    assert summary["h2"] == pytest.approx({"BMI": 0.1732, "HDL": 0.4721}[trait], abs=5e-5)
+    assert summary["h2_se"] == pytest.approx(peers.loc["GEMMA", "se_h2"], rel=0.03)
     assert summary["loglik"] == pytest.approx(peers.loc["rrBLUP", "logL"], abs=2e-3)
     for name, column in (("intercept", "intercept"), ("sex=M", "sexM")):
         expected = {"estimate": gaston[column], "se": gaston[f"se_{column}"]}
