@@ -93,9 +93,9 @@ def _residual(task: Task, fit: PqlFit) -> np.ndarray:
     return among_all(task.y[task.train] - expit(fit.logit), task.train, np.float32)
 
 
-def fit_whole(kernel: Kernel, tasks: list[Task]) -> list[tuple[dict[str, Any], np.ndarray]]:
+def fit_whole(kernel: Kernel, tasks: list[Task], dense: bool) -> list[tuple[dict[str, Any], np.ndarray]]:
     """Each task's summary, and the start of its fits on similar GRMs."""
-    return [(_describe(fit), np.append(fit.tau, fit.logit)) for fit in (_fit(kernel, task, True) for task in tasks)]
+    return [(_describe(fit), np.append(fit.tau, fit.logit)) for fit in (_fit(kernel, task, dense) for task in tasks)]
 
 
 def nearby(kernel: Kernel, snps: np.ndarray, tasks: list[Task], starts: list) -> list[Association]:

@@ -86,9 +86,9 @@ def exact(kernel: Kernel, snps: np.ndarray, tasks: list[Task]) -> list[Associati
     return [result[i] for i in range(len(tasks))]
 
 
-def fit_whole(kernel: Kernel, tasks: list[Task]) -> list[tuple[dict[str, Any], float]]:
+def fit_whole(kernel: Kernel, tasks: list[Task], dense: bool) -> list[tuple[dict[str, Any], float]]:
     """Each task's summary, and the start of its fits on similar GRMs."""
-    fits = {i: (describe_null(fit), fit.ratio) for i, fit in fit_exactly(kernel, tasks)}
+    fits = {i: (describe_null(fit), fit.ratio) for i, fit in (fit_exactly if dense else fit_iteratively)(kernel, tasks)}
     return [fits[i] for i in range(len(tasks))]
 
 

@@ -43,7 +43,7 @@ def _in_turn(parts: list[Part], scan: Any, wholes: Sequence[dict[str, Any]]) -> 
 
 
 def _dense(model: ModuleType, pieces: Pieces, parts: list[Part], tasks: list[Task]) -> list[Association]:
-    wholes, starts = zip(*model.fit_whole(pieces.without(IN_EVERY_GRM), tasks))
+    wholes, starts = zip(*model.fit_whole(pieces.without(IN_EVERY_GRM), tasks, dense=True))
     if len(tasks[0].y) <= _QUICK_SAMPLES:
         return _in_turn(parts, lambda part: model.exact(pieces.without(part.group), part.snps, tasks), wholes)
     return _in_turn(parts, lambda part: model.nearby(pieces.without(part.group), part.snps, tasks, starts), wholes)
@@ -51,7 +51,7 @@ def _dense(model: ModuleType, pieces: Pieces, parts: list[Part], tasks: list[Tas
 
 def _matrix_free(model: ModuleType, genome: Genome, parts: list[Part], tasks: list[Task]) -> list[Association]:
     if min(map(genome.share_left, np.unique(genome.groups))) < _LEAST_LEFT_TO_SHARE:
-        wholes = [{"solver": "iterative"}] * len(tasks)
+        wholes = [summary for summary, _ in model.fit_whole(genome.without(IN_EVERY_GRM), tasks, dense=False)]
         return _in_turn(parts, lambda part: model.iterative(genome.without(part.group), part.snps, tasks), wholes)
     results = {i: _join(parts, tests, whole) for i, whole, tests in model.all_at_once(genome, parts, tasks)}
     return [results[i] for i in range(len(tasks))]

@@ -94,11 +94,12 @@ def test_binary_probabilities_agree_with_exact(cohort):
     np.testing.assert_allclose(iterative["probability"], exact["probability"], atol=0.03)
 
 
-@pytest.mark.parametrize("binary, loco", [(False, False), (False, True), (True, False)])
+@pytest.mark.parametrize("binary, loco", [(False, False), (False, True), (True, False), (True, True)])
 def test_calibrated_scans_follow_the_exact_ones(cohort, binary, loco):
     y = (cohort.phenotypes["trait1"] > 0.5).astype(int) if binary else cohort.phenotypes["trait1"]
     exact, iterative = (gpk.gwas(cohort.genotypes, y, solver=s, loco=loco, pcs=2) for s in ("exact", "iterative"))
     assert "calibration" in str(iterative.summary) and "calibration" not in str(exact.summary)
+    assert ("tau" if binary else "h2") in iterative.summary["trait1"]
     assert iterative.table["NEG_LOG10_P"].corr(exact.table["NEG_LOG10_P"]) > 0.98
     assert (iterative.table["SE"] / exact.table["SE"]).median() == pytest.approx(1, abs=0.04)
 
