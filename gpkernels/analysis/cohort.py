@@ -19,7 +19,9 @@ from ..data.genotypes import Genotypes, centred_table
 from ..data.joining import HasSamples
 from ..data.transforms import normal_scores
 from ..errors import InputError
-from .groups import group_codes
+from ..runtime import log
+from .duplicates import find_individuals
+from .groups import group_codes, merged
 from .relationship import Relationships
 
 
@@ -39,10 +41,11 @@ class Task:
         return ~np.isnan(self.y)
 
     def without(self, held_out: np.ndarray, *labels: object) -> Task:
-        """The same job with fewer training samples, and a random stream of its own."""
+        """The same job with fewer training samples. Without `labels` it keeps its seed, as a fit to them would."""
         y = np.where(held_out, np.nan, self.y)
         # Ranks among all samples would carry a trace of the held-out ones.
-        return replace(self, y=normal_scores(y) if self.ranked else y, seed=derive_seed(self.seed, *labels))
+        seed = derive_seed(self.seed, *labels) if labels else self.seed
+        return replace(self, y=normal_scores(y) if self.ranked else y, seed=seed)
 
     def using(self, snps: np.ndarray | None) -> Task:
         return replace(self, snps=snps)
@@ -103,6 +106,7 @@ class Cohort:
     seed: int = 1
     group_labels: Any = None  # as `group_codes` takes them
     _shared: dict[Hashable, Any] = field(default_factory=dict)
+    _origin: Cohort | None = None  # what `with_pcs` made it from
 
     @property
     def geno(self) -> Genotypes:
@@ -122,7 +126,20 @@ class Cohort:
     @cached_property
     def groups(self) -> np.ndarray | None:
         """A number per sample. No fold, outer or inner, should divide the samples that share one."""
-        return group_codes(self.group_labels, self.data)
+        return merged(group_codes(self.group_labels, self.data), self.individuals)
+
+    @property
+    def individuals(self) -> np.ndarray | None:
+        """A number per sample that its duplicates share, or None if there are none."""
+
+        def find() -> np.ndarray | None:
+            if (found := find_individuals(self.data)) is not None:
+                copies = np.flatnonzero(np.bincount(found)[found] > 1)
+                example = " = ".join(self.samples["IID"][found == found[copies[0]]][:3])
+                log.info(f"{len(copies):,} samples have duplicates, such as {example}")
+            return found
+
+        return (self._origin or self).once("individuals", find)
 
     @cached_property
     def relationships(self) -> Relationships:
@@ -161,6 +178,7 @@ class Cohort:
         def build() -> Cohort:
             other = Cohort(self.data, self.covariates, self.weights, count, self.solver, self.seed, self.group_labels)
             other.relationships, other.frequencies = self.relationships, self.frequencies
+            other._origin = self
             return other
 
         return self if count == self.n_pcs else self.once(("pcs", count), build)

@@ -25,7 +25,7 @@ def _has_turned(losses: np.ndarray, weights: np.ndarray) -> bool:
 
 def _validate(solver: Solver, grid: np.ndarray, mixings: np.ndarray, stop_early: bool) -> np.ndarray:
     """Cross-validated loss at each penalty of `grid` (steps, mixings); infinite where the path had stopped."""
-    folds = inner_folds(solver.task, solver.cohort.groups)
+    folds = inner_folds(solver.cohort, solver.task)
     weights = solver.weights[:, None] * (folds[:, None] != np.arange(INNER_FOLDS))
     weights = np.tile(weights / weights.sum(axis=0), len(mixings))
     own_column = folds.clip(0) + INNER_FOLDS * np.arange(len(mixings))[:, None]

@@ -12,9 +12,10 @@ from ..data.joining import HasSamples, samples_and_left_out
 from ..data.traits import label
 from ..errors import InputError
 from ..runtime import log
+from .duplicates import linked
 
 if TYPE_CHECKING:
-    from .cohort import Task
+    from .cohort import Cohort, Task
 
 INNER_FOLDS = 5
 
@@ -40,6 +41,14 @@ def group_codes(groups: Any, cohort: HasSamples | pd.DataFrame) -> np.ndarray | 
     return np.where(codes < 0, len(names) + np.arange(len(codes)), codes)
 
 
+def merged(groups: np.ndarray | None, others: np.ndarray | None) -> np.ndarray | None:
+    """The smallest groups that divide none of either kind."""
+    if groups is None or others is None:
+        return others if groups is None else groups
+    count = groups.max() + 1
+    return linked(count + others.max() + 1, groups, count + others)[groups]
+
+
 def deal(task: Task, shares: np.ndarray, groups: np.ndarray | None, seed: int) -> np.ndarray:
     """Each training sample's part, or -1. Parts get their share of the samples, and of each class."""
     members = np.flatnonzero(task.train)
@@ -48,31 +57,40 @@ def deal(task: Task, shares: np.ndarray, groups: np.ndarray | None, seed: int) -
     parts = np.full(len(task.y), -1)
     if groups is None:
         order = np.lexsort((rng.random(len(task.y))[members], classes))
-        # Each part's turns are evenly spaced, so any run of the sorted samples is divided fairly.
-        turns = (np.arange(len(members)) + 0.5) / shares[:, None]
-        parts[members[order]] = np.argsort(turns.ravel(), kind="stable")[: len(members)] // len(members)
+        parts[members[order]] = _turns(len(members), shares, np.zeros(len(shares)))
         return parts
     _, group = np.unique(groups[members], return_inverse=True)
     sizes = np.zeros((group.max() + 1, classes.max() + 1))
     np.add.at(sizes, (group, classes), 1)
     order = np.lexsort((rng.random(len(sizes)), -sizes.sum(axis=1)))
-    sizes /= np.maximum(sizes.sum(axis=0), 1)
+    alone, per_pair = sizes[order].sum(axis=1) == 1, np.maximum(sizes.sum(axis=0), 1) ** -2
     filled, part_of_group = np.zeros((len(shares), sizes.shape[1])), np.empty(len(sizes), int)
-    for g in order:
-        part_of_group[g] = emptiest = np.argmin((filled + sizes[g] / 2) @ sizes[g] / shares)
+    for g in order[~alone]:
+        part_of_group[g] = emptiest = np.argmin((filled + sizes[g] / 2) @ (sizes[g] * per_pair) / shares)
         filled[emptiest] += sizes[g]
+    # A few duplicates leave nearly all of a biobank in groups of one, too many for that loop.
+    for k, held in enumerate(filled.T):
+        singles = order[alone & (sizes[order, k] == 1)]
+        part_of_group[singles] = _turns(len(singles), shares, held)
     parts[members] = part_of_group[group]
     return parts
 
 
-def inner_folds(task: Task, groups: np.ndarray | None) -> np.ndarray:
+def _turns(count: int, shares: np.ndarray, held: np.ndarray) -> np.ndarray:
+    """The parts that `count` more samples go to. Each part's turns are evenly spaced, so any run is divided fairly."""
+    turns = (held[:, None] + np.arange(count) + 0.5) / shares[:, None]
+    return np.argsort(turns.ravel(), kind="stable")[:count] // max(count, 1)
+
+
+def inner_folds(cohort: Cohort, task: Task) -> np.ndarray:
     """A fold per training sample, dealt so that each fold spans the trait; -1 for the others."""
-    if groups is not None:
-        # With fewer groups than folds, the spare folds are empty and add nothing to the loss.
-        folds = deal(task, np.full(INNER_FOLDS, 1 / INNER_FOLDS), groups, task.seed)
-        if all(len(np.unique(task.y[task.train & (folds != fold)])) > 1 for fold in range(INNER_FOLDS)):
-            return folds
-        log.warning(f"{task.trait} varies in too few groups, so it gets inner folds that divide them")
+    for groups in (cohort.groups, cohort.individuals):
+        if groups is not None:
+            # With fewer groups than folds, the spare folds are empty and add nothing to the loss.
+            folds = deal(task, np.full(INNER_FOLDS, 1 / INNER_FOLDS), groups, task.seed)
+            if all(len(np.unique(task.y[task.train & (folds != fold)])) > 1 for fold in range(INNER_FOLDS)):
+                return folds
+            log.warning(f"{task.trait} varies in too few groups, so it gets inner folds that divide them")
     shuffled = np.random.default_rng(task.seed).permutation(np.flatnonzero(task.train))
     if task.binary:
         shuffled = shuffled[np.argsort(task.y[shuffled], kind="stable")]

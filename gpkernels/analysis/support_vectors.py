@@ -56,12 +56,12 @@ class SvmProblem(ABC):
         dual, intercept = self._solve(np.ones(len(target), bool), target)
         return Solution(spread * dual, np.r_[mean + spread * intercept, spread * dual @ self.columns])
 
-    def calibration(self, groups: np.ndarray | None) -> list[float]:
+    def calibration(self, cohort: Cohort) -> list[float]:
         """Platt's intercept and slope, from the margins of samples left out of inner folds."""
         y, margins = self.y, np.zeros(len(self.y))
         # With a single case or control there is nothing to leave out, and the prevalence is all we know.
         if min(y.sum(), (1 - y).sum()) > 1:
-            folds = inner_folds(self.task, groups)[self.task.train]
+            folds = inner_folds(cohort, self.task)[self.task.train]
             jobs = [(folds != fold, 2 * y - 1) for fold in np.unique(folds)]
             for (rows, _), (dual, intercept) in zip(jobs, self._solve_each(jobs)):
                 margins[~rows] = self.kernel_dot(dual)[~rows] + intercept

@@ -8,10 +8,9 @@ from ..analysis.cohort import Cohort, Task
 from ..analysis.study import Study, StudyOptions, prepare_study, report_aliased
 from ..errors import InputError, require_between
 from ..models.baseline import CovariatesOnly
-from ..runtime import log
 from .ceiling import ceiling, estimate_b, heritabilities
 from .comparison import smallest_sufficient
-from .folds import HOLDOUT, FoldPlan, Split, given_folds
+from .folds import HOLDOUT, FoldPlan, Split, plan_folds
 from .nested import nested_outcomes
 from .outcomes import Outcomes, run_grid
 from .recipes import Grid, Recipe, as_numbers
@@ -150,10 +149,7 @@ def cross_validate(
     grid.min_cluster_size = min_cluster_size
     if nested and not grid.selectors:
         raise InputError("--nested chooses among selectors and sizes. Name them with --select and --sizes.")
-    assigned = int(folds) if isinstance(folds, int | np.integer) else given_folds(folds, cohort)
-    plan = FoldPlan(assigned, repeats, cohort.groups, holdout, study.seed)
-    if not isinstance(assigned, int) and (unassigned := np.sum(assigned[0] < 0)):
-        log.info(f"{unassigned:,} samples are in no fold, so they are always in training")
+    plan = plan_folds(cohort, folds, repeats, holdout)
     splits = plan_splits(study, plan, grid)
     second = None if replication is None else ReplicationCohort(replication, study)
 
@@ -166,10 +162,11 @@ def cross_validate(
         "samples": cohort.geno.n_samples,
         "snps": cohort.geno.n_snps,
         "covariates": ", ".join(cohort.covariates) or None,
+        "duplicates": None if cohort.individuals is None else len(cohort.samples) - len(set(cohort.individuals)),
         "pcs": cohort.n_pcs or None,
         "models": ", ".join(map(repr, grid.models.values())),
         "selectors": ", ".join(map(repr, grid.selectors.values())) or None,
-        "folds": assigned if isinstance(assigned, int) else f"{len(assigned[1])}, as given",
+        "folds": plan.folds if isinstance(plan.folds, int) else f"{len(plan.folds[1])}, as given",
         "repeats": repeats,
         "holdout": holdout,
         "margin": margin if grid.selectors else None,

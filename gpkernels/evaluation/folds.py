@@ -9,9 +9,11 @@ from ..analysis.cohort import Cohort, Task, derive_seed
 from ..analysis.groups import deal, label_codes
 from ..analysis.study import check_task
 from ..errors import InputError, require_between, some
+from ..runtime import log
 
 HOLDOUT = "holdout"
 MIN_TEST_SAMPLES = 3
+_HARMLESS_SHARE = 0.01  # of tested samples with a duplicate in training, which can add about as much to r
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,7 +25,7 @@ class Split:
     final: bool = False  # the test of --holdout; a given fold may bear the same name
 
 
-def given_folds(labels: Any, cohort: Cohort) -> tuple[np.ndarray, list[str]]:
+def _given_folds(labels: Any, cohort: Cohort) -> tuple[np.ndarray, list[str]]:
     """Each sample's fold as a number, or -1, and the folds' names."""
     codes, names = label_codes(labels, cohort.data, "folds")
     if (alone := np.flatnonzero(np.bincount(codes[codes >= 0]) == 1)).size:
@@ -35,11 +37,24 @@ def given_folds(labels: Any, cohort: Cohort) -> tuple[np.ndarray, list[str]]:
     return codes, names
 
 
+def _duplicates_to_hold_out(codes: np.ndarray, individuals: np.ndarray | None) -> np.ndarray | None:
+    """The `groups` for given folds. These stay as another program would use them, unless that could flatter them."""
+    if individuals is None:
+        return None
+    folds_spanned = np.bincount(np.unique(np.column_stack([individuals, codes]), axis=0)[:, 0])
+    if not (divided := np.sum((folds_spanned[individuals] > 1) & (codes >= 0))):
+        return None
+    harmless = divided <= _HARMLESS_SHARE * np.sum(codes >= 0)
+    outcome = "That is too few to matter, so the folds stay as given" if harmless else "It leaves that fold's training"
+    log.info(f"{divided:,} samples have a duplicate outside their given fold. {outcome}")
+    return None if harmless else individuals
+
+
 @dataclass
 class FoldPlan:
-    folds: int | tuple[np.ndarray, list[str]]  # how many to draw, or the output of `given_folds`
+    folds: int | tuple[np.ndarray, list[str]]  # how many to draw, or each sample's and their names
     repeats: int = 1
-    groups: np.ndarray | None = None
+    groups: np.ndarray | None = None  # with given folds, these are an individual's duplicates
     holdout: float | None = None
     seed: int = 1
 
@@ -48,22 +63,22 @@ class FoldPlan:
         require_between("--holdout", self.holdout, 0.01, 0.9)
         if isinstance(self.folds, int):
             require_between("--folds", self.folds, 2)
-        elif self.repeats > 1 or self.groups is not None:
-            raise InputError("Given folds are fixed, so --repeats and --groups cannot apply. Use --folds K with them.")
 
     def splits(self, task: Task) -> list[Split]:
         final = []
         if self.holdout:
             shares = np.array([self.holdout, 1 - self.holdout])
             held = deal(task, shares, self.groups, derive_seed(self.seed, HOLDOUT)) == 0
-            task = task.without(held, HOLDOUT)
+            task = task.without(held)
             final = [Split(task, np.flatnonzero(held), 1, HOLDOUT, final=True)]
         splits = []
         for repeat in range(1, self.repeats + 1):
             codes, names = self._assign(task, repeat)
             for code in np.unique(codes[task.train & (codes >= 0)]):
                 test = task.train & (codes == code)
-                splits.append(Split(task.without(test, repeat, names[code]), np.flatnonzero(test), repeat, names[code]))
+                # A given fold may divide duplicates. Those outside it are then neither tested nor trained on.
+                held = test if self.groups is None else np.isin(self.groups, self.groups[test])
+                splits.append(Split(task.without(held), np.flatnonzero(test), repeat, names[code]))
         if not any(len(split.test) >= MIN_TEST_SAMPLES for split in splits):
             raise InputError(f"No fold holds {MIN_TEST_SAMPLES} samples with trait {task.trait!r}. Use fewer folds.")
         return splits + final
@@ -91,3 +106,17 @@ class FoldPlan:
             )
         codes = deal(task, np.full(self.folds, 1 / self.folds), self.groups, derive_seed(self.seed, repeat))
         return codes, [str(fold + 1) for fold in range(self.folds)]
+
+
+def plan_folds(cohort: Cohort, folds: Any, repeats: int, holdout: float | None) -> FoldPlan:
+    """`folds` is how many to draw, or a label per sample."""
+    if isinstance(folds, int | np.integer):
+        return FoldPlan(int(folds), repeats, cohort.groups, holdout, cohort.seed)
+    codes, names = _given_folds(folds, cohort)
+    if repeats > 1 or cohort.group_labels is not None:
+        raise InputError("Given folds are fixed, so --repeats and --groups cannot apply. Use --folds K with them.")
+    if unassigned := np.sum(codes < 0):
+        log.info(f"{unassigned:,} samples are in no fold, so they are always in training")
+    # A holdout is drawn, so then there are no other program's folds to keep to.
+    groups = cohort.individuals if holdout else _duplicates_to_hold_out(codes, cohort.individuals)
+    return FoldPlan((codes, names), repeats, groups, holdout, cohort.seed)

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 
 from ..analysis.cohort import Cohort
-from ..analysis.groups import group_codes
+from ..analysis.duplicates import find_individuals
+from ..analysis.groups import group_codes, merged
 from ..analysis.study import Study
 from ..data.coverage import variance_shares
 from ..data.frames import align
@@ -50,8 +51,12 @@ class ReplicationCohort:
         if len(training.covariates.columns) and not len(plain.covariates.columns):
             raise InputError(f"The replication cohort needs the covariates {some(training.covariates.columns)}.")
         report_covariates(plain, [training.with_pcs(0).design(task.train).encoding for task in study.tasks])
-        groups = group_codes(given.groups, geno.samples)
-        self.groups = np.arange(geno.n_samples) if groups is None else groups
+        individuals = find_individuals(training.geno, geno)
+        if individuals is None:
+            individuals = np.arange(training.geno.n_samples + geno.n_samples)
+        at_home, here = np.split(individuals, [training.geno.n_samples])
+        groups = merged(group_codes(given.groups, geno.samples), here)
+        self.groups = here if groups is None else groups
 
         table = align(given.phenotypes, geno, "trait")
         if len(table.columns) == len(study.traits) == 1:
@@ -70,7 +75,7 @@ class ReplicationCohort:
             if name not in table:
                 raise InputError(f"The replication phenotypes have no trait {name!r}; found {some(table.columns)}.")
             values = study.observed_elsewhere(name, table[name], geno.samples["IID"])
-            trained = (known >= 0) & task.train[known] & ~np.isnan(values)
+            trained = ((known >= 0) & task.train[known] | np.isin(here, at_home[task.train])) & ~np.isnan(values)
             if trained.any():
                 log.info(f"{name}: {trained.sum():,} replication samples are also in training, and are left out")
             self.in_training[name] = int(trained.sum())
@@ -79,7 +84,7 @@ class ReplicationCohort:
             if len(self.test[name]) < MIN_TEST_SAMPLES:
                 raise InputError(
                     f"Only {len(self.test[name])} replication samples have trait {name!r} and the covariates, "
-                    f"after leaving out {trained.sum():,} whose IDs are also in training."
+                    f"after leaving out {trained.sum():,} whose IDs or genotypes are also in training."
                 )
 
     def cohort(self, training: Cohort) -> Cohort:

@@ -93,7 +93,7 @@ class SVM(Model):
         score[train], score[others] = problem.kernel_dot(dual) - problem.columns @ fixed[1:], kernel(others) @ dual
         additive = LinearScore.of(task.using(np.empty(0, int)), design, np.empty(0), fixed)
         if task.binary:
-            additive.link, additive.calibration = "logit", problem.calibration(cohort.groups)
+            additive.link, additive.calibration = "logit", problem.calibration(cohort)
         summary = {"support_vectors": np.count_nonzero(dual), "fixed_effects": describe_fixed(design, fixed)}
         fit = Fit(None, additive.from_score(score, cohort), summary)
         if need >= Need.PREDICTOR:

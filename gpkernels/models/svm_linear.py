@@ -33,6 +33,6 @@ class LinearSVM(Model):
         design, effects = cohort.design(train), features.t_dot(dual, train) / features.count
         score = LinearScore.of(task, design, effects * features.scales, fixed)
         if task.binary:
-            score.link, score.calibration = "logit", problem.calibration(cohort.groups)
+            score.link, score.calibration = "logit", problem.calibration(cohort)
         summary = {"support_vectors": np.count_nonzero(dual), "fixed_effects": describe_fixed(design, fixed)}
         return Fit(score, score.from_score(features.dot(effects), cohort), summary)

@@ -159,7 +159,9 @@ def test_b_is_the_regression_of_relationships_on_those_at_a_tenth_of_the_snps(fa
 def test_fit_after_selection_is_rescaled_and_reports_h2_from_all_snps(small, model, tmp_path):
     geno, y = small.genotypes, pd.DataFrame({"real": small.phenotypes["trait1"], "noise": noise(1)[:, 0]})
     fitted, plain = gpk.fit(geno, y, model=model, select="pvalue", sizes=[10, 40]), gpk.GBLUP().fit(geno, y)
-    assert 0 <= fitted.summary["noise"]["rescaled_by"] < 0.4 < fitted.summary["real"]["rescaled_by"]
+    # Rescaled, the spread relative to the trait's is the inner r, whose standard error on noise is 1 / sqrt(n).
+    spread = fitted.fitted.groupby("trait")["genetic_value"].std() / y.std()
+    assert spread["noise"] < 3 / np.sqrt(len(y)) < spread["real"]
     assert fitted.summary["noise"]["h2"] == pytest.approx(plain.summary["noise"]["h2"], abs=1e-6)
     assert "reliability" not in fitted.fitted
     fitted.save(tmp_path / "m.model")

@@ -103,9 +103,10 @@ def test_tuning_shrinks_noise_away(data):
 
 @pytest.fixture(scope="module")
 def twins(data):
-    """Sets of identical samples with a trait of pure noise, which only a sample's own twins predict."""
-    family = np.arange(N) // 7
-    return data[0].to_numpy()[family], np.random.default_rng(2).normal(size=N)[family], family
+    """Sets of samples too unlike to be duplicates, with a trait of pure noise that only its own set predicts."""
+    family, calls, rng = np.arange(N) // 7, data[0].to_numpy(), np.random.default_rng(2)
+    y = rng.normal(size=N)[family]
+    return np.where(rng.random(calls.shape) < 0.08, calls, calls[family]), y, family
 
 
 @pytest.mark.parametrize(("problem", "snps"), [(KernelProblem, slice(None)), (FewSnpsProblem, slice(20))])
