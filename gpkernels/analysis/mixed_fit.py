@@ -39,7 +39,8 @@ class MixedFit(ABC):
 
     def intervals(self) -> dict[str, list[float]]:
         """Of h2, and on the boundary, where standard errors mean little, of the variances too."""
-        profile, found = Profile(self.data, self.ratio), self.statistics
+        found = self.statistics
+        profile = Profile(self.data, self.ratio, found.get("probes", np.inf))
         scales = Scales(found["vg_scale"], found["ve_scale"])
         result = {"h2_interval": [scales.h2(ratio) for ratio in profile.ratios()]}
         if found["boundary"]:

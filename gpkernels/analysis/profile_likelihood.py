@@ -40,10 +40,15 @@ class Profile:
 
     data: reml.Rotated
     ratio: float  # the estimate
+    probes: float = np.inf  # a likelihood from so many random ones adds 1 / probes to the estimate's variance
 
     @cached_property
     def _scale(self) -> float:
         return reml.kernel_scale(self.data)
+
+    @property
+    def _dispersion(self) -> float:
+        return 1 + 1 / self.probes
 
     def _ratio_at(self, share: float) -> float:
         return share / (1 - share) / self._scale
@@ -58,7 +63,7 @@ class Profile:
         return self._solved(self.ratio)[0]
 
     def _distance(self, share: float) -> float:
-        deviance = 2 * (self._highest - self._solved(self._ratio_at(share))[0])
+        deviance = 2 * (self._highest - self._solved(self._ratio_at(share))[0]) / self._dispersion
         return np.inf if np.isnan(deviance) else max(deviance, 0.0) ** 0.5
 
     @cached_property
@@ -78,7 +83,7 @@ class Profile:
         ratios = np.array([self._ratio_at(share) for share in shares])
         loglik, ve = np.array([self._solved(ratio) for ratio in ratios]).T
         # At a given ratio, dividing ve by t adds dof (t - 1 - log t) to the deviance.
-        spare = np.maximum((_Z**2 - 2 * (self._highest - loglik)) / float(self.data.dof), 1e-12)
+        spare = np.maximum((self._dispersion * _Z**2 - 2 * (self._highest - loglik)) / float(self.data.dof), 1e-12)
         least, most = (ve / -lambertw(-np.exp(-1 - spare), branch).real for branch in (-1, 0))
         vg = [float(np.nanmin(ratios * least)), float(np.nanmax(ratios * most))]
         return vg, [float(np.nanmin(least)), float(np.nanmax(most))]
