@@ -40,7 +40,9 @@ def neg_log10_p(squared: np.ndarray | float, dof: float = np.inf) -> np.ndarray:
 
 
 def statistic_of(score: np.ndarray, dof: float) -> np.ndarray:
-    """The t^2 whose -log10 p is `score`."""
+    """The t^2 whose -log10 p is `score`, or z^2 with infinite `dof`."""
+    if dof == np.inf:
+        return chi_square_of(-np.log(10) * score)
     spacing, table = _remainders(dof)
     knots = spacing * np.arange(_KNOTS)
     place = np.interp(np.log1p(score * np.log(10)), np.log1p(np.expm1(knots) ** 2 / 2 - table), knots)

@@ -87,21 +87,29 @@ def rare_below(residuals: np.ndarray) -> float:
     return 4 * sum(_departures(residuals)) / _NOTICEABLE
 
 
-def correct_rare_alleles(tests: Association, residuals: np.ndarray) -> None:
-    """Raise the p-values that the t distribution makes too small. `residuals` have one variance under the model."""
-    counts = tests.counts
-    snps = np.flatnonzero(counts.spread < rare_below(residuals))
+def doubtful_tests(tests: Association, residuals: np.ndarray) -> np.ndarray:
+    """The SNPs with a small p-value, among those too rare for the usual one to be trusted with these residuals."""
+    snps = np.flatnonzero(tests.counts.spread < rare_below(residuals))
     snps = snps[tests.statistic[snps] > SADDLEPOINT_BEYOND**2]
     if not len(snps):
-        return
-    (sizes, values), (by_kurtosis, by_skew) = _classes(counts.at(snps)), _departures(residuals)
+        return snps
+    (sizes, values), (by_kurtosis, by_skew) = _classes(tests.counts.at(snps)), _departures(residuals)
     third, fourth = (np.sum(sizes * values**power, axis=0) for power in (3, 4))
-    if not (rare := by_kurtosis * fourth + by_skew * third**2 > _NOTICEABLE).any():
-        return
-    snps, cumulants = snps[rare], _Cumulants.of(_standardised(residuals))
-    statistic = tests.statistic[snps].astype(float)
-    z = np.sqrt(statistic * (tests.dof + 1) / (tests.dof + statistic))
-    log_p = np.logaddexp(*(_log_tail(cumulants, sizes[:, rare], side * values[:, rare], z) for side in (1, -1)))
+    return snps[by_kurtosis * fourth + by_skew * third**2 > _NOTICEABLE]
+
+
+def raise_p_values(tests: Association, snps: np.ndarray, log_p: np.ndarray) -> None:
+    """Take a saddlepoint's p-values where they are noticeably larger."""
     scores = -np.minimum(log_p, 0) / np.log(10)
     raised = scores < tests.neg_log10_p(snps) - np.log10(1 + _NOTICEABLE)
     tests.statistic[snps[raised]], tests.status[snps[raised]] = statistic_of(scores[raised], tests.dof), Status.SPA
+
+
+def correct_rare_alleles(tests: Association, residuals: np.ndarray) -> None:
+    """Raise the p-values that the t distribution makes too small. `residuals` have one variance under the model."""
+    if not len(snps := doubtful_tests(tests, residuals)):
+        return
+    (sizes, values), cumulants = _classes(tests.counts.at(snps)), _Cumulants.of(_standardised(residuals))
+    statistic = tests.statistic[snps].astype(float)
+    z = np.sqrt(statistic * (tests.dof + 1) / (tests.dof + statistic))
+    raise_p_values(tests, snps, np.logaddexp(*(_log_tail(cumulants, sizes, side * values, z) for side in (1, -1))))

@@ -5,12 +5,11 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy.special import expit, log_ndtr
+from scipy.special import expit
 
 from ..data.stream import pad_rows
 from ..kernels.algebra import fetch
 from ..kernels.decode import decode_tile
-from ..kernels.logistic_scan import saddlepoint_tails
 from ..runtime import log
 from .association import SADDLEPOINT_BEYOND, Association, Counts, Information, Status, count_calls, scanned
 from .chromosomes_out import Genome, Part
@@ -21,7 +20,7 @@ from .pql import PqlFit, dense_step, fit_pql
 from .scan_calibrated import calibrate_last_step, calibrated_scores, iterative_step, scores_by_part
 from .scan_exact import among, triangular_scores
 from .scan_hits import hits_of, large_hits
-from .scan_logistic import logistic_null, some_at_a_time
+from .scan_logistic import saddlepoint_log_p, some_at_a_time
 from .spectrum import Kernel
 
 _LARGE_EFFECT = 1.0  # log odds per allele, beyond which one step from zero is far off
@@ -33,13 +32,9 @@ def _correct_tails(cohort: Cohort, snps: np.ndarray, tests: Association, logit: 
     far = np.flatnonzero(tests.statistic > SADDLEPOINT_BEYOND**2)
     if not len(far):
         return
-    geno, table = scanned(cohort, snps[far], tests.counts.frequency[far])
-    z, null = (tests.beta / tests.se)[far].astype(float), logistic_null(cohort, tests.task, logit, np.float64)
-    tile = geno.stream.tile_rows(2**16, at_least=16)
-    deviates = geno.stream.map("Saddlepoint correction", saddlepoint_tails, (table, z), (null,), tile)
-    found = np.isfinite(deviates[:, 0]) & ~np.isnan(deviates[:, 1])
-    log_p = np.logaddexp(*log_ndtr(-deviates[found].T))
-    tests.statistic[far[found]] = chi_square_of(np.minimum(log_p, 0))
+    log_p = saddlepoint_log_p(cohort, snps, tests, far, logit, (tests.beta / tests.se)[far].astype(float))
+    found = ~np.isnan(log_p)
+    tests.statistic[far[found]] = chi_square_of(log_p[found])
     tests.status[far] = np.where(found, Status.SPA, Status.SPA_FAILED)
 
 

@@ -3,20 +3,21 @@
 from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, log_ndtr
 
-from ..kernels.logistic_scan import LogisticNull, has_converged, logistic_fits
+from ..kernels.logistic_scan import LogisticNull, has_converged, logistic_fits, saddlepoint_tails
 from ..runtime import progress
-from .association import LEAST_FREE_VARIANCE, Association, Counts, Information, Status, batches, count_calls
+from .association import LEAST_FREE_VARIANCE, Association, Counts, Information, Status, batches, count_calls, scanned
 from .cohort import Cohort, Task, among_all
 from .firth import SnpRegressions
 from .logistic import fit_logistic
+from .rare_alleles import doubtful_tests, raise_p_values
 
 _WALD_COLLAPSES = 4.0  # log odds per allele, beyond which a larger effect tends to give a weaker Wald test
 _SEPARATED = 1e3  # variance of the effect times that of the SNP; with a finite estimate it is far smaller
 
 
-def logistic_null(cohort: Cohort, task: Task, logit: np.ndarray, dtype: type = np.float32) -> LogisticNull:
+def _logistic_null(cohort: Cohort, task: Task, logit: np.ndarray, dtype: type = np.float32) -> LogisticNull:
     """The kernels' view of a null model with these logits for the training samples."""
 
     def padded(values: np.ndarray) -> np.ndarray:
@@ -26,6 +27,19 @@ def logistic_null(cohort: Cohort, task: Task, logit: np.ndarray, dtype: type = n
     basis = padded(fixed @ np.linalg.inv(np.linalg.qr(fixed * np.sqrt(weights + 1e-12)[:, None], mode="r")))
     y, train = padded(task.y[task.train]), padded(np.ones(len(logit)))
     return LogisticNull(y, train, padded(logit), basis, basis.T.copy(), padded(weights))  # type: ignore[arg-type]
+
+
+def saddlepoint_log_p(
+    cohort: Cohort, snps: np.ndarray, tests: Association, rows: np.ndarray, logit: np.ndarray, z: np.ndarray | None
+) -> np.ndarray:
+    """Two-sided, for the scores of some `rows` of `tests`, and NaN where none is found. `z` is a mixed model's."""
+    geno, table = scanned(cohort, snps[rows], tests.counts.frequency[rows])
+    null, tile = _logistic_null(cohort, tests.task, logit, np.float64), geno.stream.tile_rows(2**16, at_least=16)
+    per_snp, shared = ((table,), (None, null)) if z is None else ((table, z), (null,))
+    deviates = geno.stream.map("Saddlepoint correction", saddlepoint_tails, per_snp, shared, tile)
+    found, log_p = np.isfinite(deviates[:, 0]) & ~np.isnan(deviates[:, 1]), np.full(len(rows), np.nan)
+    log_p[found] = np.logaddexp(*log_ndtr(-deviates[found].T))
+    return np.minimum(log_p, 0)
 
 
 def some_at_a_time(label: str, snps: np.ndarray, fixed: np.ndarray) -> Iterator[np.ndarray]:
@@ -61,7 +75,7 @@ def _scan(cohort: Cohort, task: Task, counts: Counts, snps: np.ndarray | None) -
     geno, table = cohort.view(snps)
     fixed, y = cohort.design(task.train).matrix[task.train], task.y[task.train]
     start = fit_logistic(fixed, y)
-    null, tile = logistic_null(cohort, task, fixed @ start), geno.stream.tile_rows(2**18, at_least=32)
+    null, tile = _logistic_null(cohort, task, fixed @ start), geno.stream.tile_rows(2**18, at_least=32)
     fits = geno.stream.map("Testing SNPs", logistic_fits, (table.astype(np.float32),), (null,), tile)
     settled = has_converged(fits) & (np.abs(fits.beta) <= _WALD_COLLAPSES)
     information, status = Information.of(
@@ -76,6 +90,12 @@ def _scan(cohort: Cohort, task: Task, counts: Counts, snps: np.ndarray | None) -
         x = geno.subset(snps=part).to_numpy().T[:, task.train].astype(float)
         x -= 2 * counts.frequency[part, None]
         _refit(SnpRegressions(fixed, y, np.nan_to_num(x), ~np.isnan(x)), start, tests, part)
+
+    # With few cases, a Wald test's tails are far too thin for a rare allele.
+    rows = doubtful_tests(tests, y - expit(fixed @ start))
+    if len(rows := rows[tests.status[rows] == Status.OK]):
+        places = np.arange(geno.n_snps) if snps is None else snps
+        raise_p_values(tests, rows, saddlepoint_log_p(cohort, places, tests, rows, fixed @ start, None))
     return tests
 
 

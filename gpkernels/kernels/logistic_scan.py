@@ -80,13 +80,13 @@ def has_converged(fits: LogisticFits) -> jax.Array:
     return (fits.step <= _TOLERANCE) & (fits.information > 0)
 
 
-def saddlepoint_tails(calls: jax.Array, table: jax.Array, z: jax.Array, null: LogisticNull) -> jax.Array:
+def saddlepoint_tails(calls: jax.Array, table: jax.Array, z: jax.Array | None, null: LogisticNull) -> jax.Array:
     """Normal deviates (SNPs, 2) for the tails beyond each observed score and its negative, in float64.
 
     Given the null logits, the score is a weighted sum of independent Bernoulli variables, whose cumulant generating
     function gives Barndorff-Nielsen's deviate. A tail that the score cannot reach has an infinite one.
 
-    `z` is the score over its mixed-model standard deviation, and the deviates are stretched to that scale.
+    `z` is the score over its mixed-model standard deviation, and the deviates are stretched to that scale, if given.
     Stretching the score instead would push a rare allele's past its largest possible value.
     """
     x = _adjusted(decode(calls, table), null) * null.train
@@ -119,4 +119,4 @@ def saddlepoint_tails(calls: jax.Array, table: jax.Array, z: jax.Array, null: Lo
     cumulant = total(jax.nn.softplus(null.logit + t[:, None] * x) - jax.nn.softplus(null.logit)) - t * mean
     w = jnp.sqrt(2 * (t * target - cumulant))
     deviates = jnp.where(reachable, w + jnp.log(t * jnp.sqrt(curvature) / w) / w, jnp.inf)
-    return deviates.reshape(2, -1).T * jnp.abs(z[:, None] / score)
+    return deviates.reshape(2, -1).T * (1 if z is None else jnp.abs(z[:, None] / score))
