@@ -73,7 +73,7 @@ class Profile:
             return [_crossing(self._distance, best, limit) for limit in (0.0, top)]
 
     def ratios(self) -> list[float]:
-        return [self._ratio_at(share) for share in self._shares]
+        return [float(self._ratio_at(share)) for share in self._shares]
 
     def variances(self) -> tuple[list[float], list[float]]:
         """The intervals of vg and of ve."""

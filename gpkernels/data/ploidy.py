@@ -1,6 +1,7 @@
 """Finding the chromosomes that one sex has a single copy of, from the calls and never from their labels."""
 
 from dataclasses import dataclass, field
+from statistics import NormalDist
 
 import numpy as np
 import pandas as pd
@@ -10,10 +11,11 @@ from .genotypes import Genotypes
 
 _SEX_CODES = {"males": ("1", "M"), "females": ("2", "F")}
 _PROBES = 128  # of a chromosome's SNPs, those with the commonest alleles
+_MOST_SAMPLES = 256  # of each sex, so that a large cohort costs no more
 _ENTRIES_AT_ONCE = 2**23
 # Miscalls and pseudo-autosomal SNPs leave a haploid some heterozygosity, so the line is drawn halfway.
 _MOST_LEFT = 0.5
-_STANDARD_ERRORS = 5.0  # chance stays short of this even among thousands of scaffolds
+_FALSE_ALARMS = 1e-3  # per sex, among all chromosomes
 _LEAST_SNPS_ALONE = 10  # without the other sex to compare with, fewer could just be badly called
 
 
@@ -28,28 +30,33 @@ class Haploids:
     snps: np.ndarray = field(default_factory=lambda: np.empty(0, int))
 
 
-def _heterozygosity(geno: Genotypes, chromosome: np.ndarray) -> np.ndarray:
+def _heterozygosity(geno: Genotypes, samples: np.ndarray, chromosome: np.ndarray) -> np.ndarray:
     """(samples, chromosomes) over what the allele frequencies lead one to expect, and NaN without calls."""
     expected = 2 * geno.frequencies * (1 - geno.frequencies)
     order = np.lexsort((-expected, chromosome))
     order = order[np.arange(len(order)) - np.searchsorted(chromosome[order], chromosome[order]) < _PROBES]
-    seen, due = np.zeros((2, geno.n_samples, chromosome.max() + 1), np.float32)
-    for snps in np.array_split(order, min(-(-len(order) * geno.n_samples // _ENTRIES_AT_ONCE), len(order))):
-        x = geno.subset(snps=snps).to_numpy()
+    seen, due = np.zeros((2, len(samples), chromosome.max() + 1), np.float32)
+    for snps in np.array_split(order, min(-(-len(order) * len(samples) // _ENTRIES_AT_ONCE), len(order))):
+        x = geno.subset(samples=samples, snps=snps).to_numpy()
         present, starts = np.unique(chromosome[snps], return_index=True)
         seen[:, present] += np.add.reduceat(np.nan_to_num(x * (2 - x)), starts, axis=1)
         due[:, present] += np.add.reduceat(~np.isnan(x) * expected[snps].astype(np.float32), starts, axis=1)
     return np.divide(seen, due, out=np.full_like(seen, np.nan), where=due > 0)
 
 
+def _spread_out(samples: np.ndarray) -> np.ndarray:
+    return samples[:: 1 + len(samples) // _MOST_SAMPLES]
+
+
 def _far_below(own: pd.DataFrame, reference: pd.DataFrame) -> pd.Series:
     """Per column. SNPs are linked but samples are not, so errors come from the spread between samples."""
+    z = -NormalDist().inv_cdf(_FALSE_ALARMS / own.shape[1])
     # A few samples that agree by chance show no spread, so each side is allowed the larger one.
     spread = np.fmax(own.var(), reference.var())
     error = np.sqrt(spread * (1 / own.count() + 1 / reference.count()))
     # At a single SNP, a handful of samples can also split cleanly by chance.
-    error = np.fmax(error, reference.mean() / (own.count() + reference.count()) * _STANDARD_ERRORS / 2)
-    return (own.mean() < _MOST_LEFT * reference.mean()) & (reference.mean() - own.mean() > _STANDARD_ERRORS * error)
+    error = np.fmax(error, reference.mean() / (own.count() + reference.count()) * z / 2)
+    return (own.mean() < _MOST_LEFT * reference.mean()) & (reference.mean() - own.mean() > z * error)
 
 
 def find_haploids(geno: Genotypes) -> list[Haploids]:
@@ -63,9 +70,10 @@ def find_haploids(geno: Genotypes) -> list[Haploids]:
     if not (known.any() and geno.n_snps):
         return []
     chromosome, names = pd.factorize(chromosome_names(geno.variants["CHROM"]), use_na_sentinel=False)
-    shares, sizes, found = pd.DataFrame(_heterozygosity(geno, chromosome)), np.bincount(chromosome), []
+    probed = np.union1d(*(_spread_out(np.flatnonzero(samples)) for samples in members.values()))
+    shares, sizes, found = pd.DataFrame(_heterozygosity(geno, probed, chromosome)), np.bincount(chromosome), []
     for sex, samples in members.items():
-        own, other = shares[samples], shares[known & ~samples]
+        own, other = shares[samples[probed]], shares[~samples[probed]]
         haploid = _far_below(own, other)
         if (alone := (other.count() <= own.count() / 20) & (sizes >= _LEAST_SNPS_ALONE)).any():
             genome = pd.DataFrame(np.broadcast_to(own.median(axis=1).to_numpy()[:, None], own.shape))

@@ -66,6 +66,11 @@ def test_dosages_and_small_cohorts_show_it_too():
     assert haploid(genotypes(0.02 + 0.98 * x)) == haploid(genotypes(x[:20], SEX[:20])) == {"males": ["30"]}
 
 
+def test_a_large_cohort_is_judged_from_some_of_its_samples():
+    x, rows = calls(SEX == "1"), np.arange(5 * N) // 5
+    assert haploid(genotypes(x[rows], SEX[rows])) == {"males": ["30"]}
+
+
 def test_inbreeding_bad_calls_and_chance_are_not_haploidy():
     assert not haploid(genotypes(2 * (calls() > 0)))
     assert not haploid(genotypes(calls(np.ones(N, bool))))
