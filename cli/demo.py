@@ -29,6 +29,7 @@ def demo(run: Run) -> None:
         select=[Spaced(replicates=3, seed=seed), "pvalue", "conditional-block"],
         sizes="10,30,100,1000,10000,all",
         folds=5,
+        inner_folds=2,
         replication=gpk.Replication(away, data.phenotypes),
         leak_audit=True,
         seed=seed,

@@ -28,12 +28,10 @@ def _load_grm(run: Run, prefix: str, flags: GenotypeFlags) -> "gpk.Grm":
     return matrix
 
 
-def _read_prevalence(text: str, phenotypes: Any, by_reml: bool) -> float | dict[str, float]:
+def _read_prevalence(text: str, phenotypes: Any) -> float | dict[str, float]:
     """Checked now as far as it can be, so that a slip does not cost a whole fit."""
     from gpkernels.models.liability import prevalence_by_trait
 
-    if not by_reml:
-        raise InputError("--prevalence converts the h2 of --model gblup, without ancestry clusters. Leave it out.")
     try:
         pairs = (item.rpartition("=") for item in names(text))
         prevalence = {trait: float(share) for trait, _, share in pairs} if "=" in text else float(text)
@@ -75,9 +73,10 @@ def _describe(trait: str, summary: dict[str, Any]) -> str:
     if "vg_interval" in summary:
         ranges = ("{} {:.4g} to {:.4g}".format(name, *summary[f"{name}_interval"]) for name in ("vg", "ve"))
         lines.append("95% intervals: " + ", ".join(ranges))
-    if "h2_liability" in summary:
+    if "prevalence" in summary:
         shares = f"prevalence {summary['prevalence']:g}, {summary['case_share']:.1%} cases in the sample"
-        lines.append(f"liability-scale h2 = {_estimate(summary, 'h2_liability')} at {shares}")
+        also = f"liability-scale h2 = {_estimate(summary, 'h2_liability')} and " if "h2_liability" in summary else ""
+        lines.append(f"{also}probabilities at {shares}")
     if "selector" in summary:
         rescaled = f", rescaled by {summary['rescaled_by']:.2f}" if "rescaled_by" in summary else ""
         lines.append(f"{summary['snps']:,} SNPs selected by {summary['selector']}{rescaled}; h2 is from all SNPs")
@@ -110,7 +109,7 @@ def fit(
     groups: Groups = None,
     grm: Annotated[str | None, flag("A ready GRM, which gives no SNP effects or model file.", "PREFIX")] = None,
     prevalence: Annotated[
-        str | None, flag("The population's share of cases, for h2 on the liability scale.", "K|A=K,B=K")
+        str | None, flag("The population's share of cases, for probabilities and liability-scale h2.", "K|A=K,B=K")
     ] = None,
     save_genotypes: Annotated[
         bool, switch("--save-genotypes", "Write the model file even if it holds training genotypes, as svm's does.")
@@ -127,9 +126,8 @@ def fit(
     data = load_genotypes(run, genotypes) if grm is None else _load_grm(run, grm, genotypes)
     phenotypes, options = load_study(run, tables, data, groups)
     models, methods = build_methods(run, method, selection)
-    by_reml = names(method.model) == ["gblup"] and method.ancestry != "cluster"
-    shares = None if prevalence is None else _read_prevalence(prevalence, phenotypes, by_reml)
-    if by_reml:
+    shares = None if prevalence is None else _read_prevalence(prevalence, phenotypes)
+    if names(method.model) == ["gblup"] and method.ancestry != "cluster":
         run.will_write(*([".hsq"] if phenotypes.shape[1] == 1 else run.per_trait(phenotypes, ".hsq")))
     if method.ancestry == "cluster":
         run.will_write(".clusters.tsv")

@@ -5,6 +5,8 @@ import numpy as np
 from gpkernels.analysis.study import prepare_study
 from tests.support import centred
 
+QUICK = {"trees": 20, "learning_rate": 0.2, "iterations": 20, "chains": 1}
+
 
 def traits(small):
     """A quantitative trait, its upper 40% as cases, and a covariate that affects both."""

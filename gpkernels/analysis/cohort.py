@@ -35,6 +35,7 @@ class Task:
     seed: int
     snps: np.ndarray | None = None  # the SNPs a model may use, best first; None for all
     ranked: bool = False  # y holds normal scores
+    calibrate: bool = True  # False where the caller will replace the model's probabilities
 
     @cached_property
     def train(self) -> np.ndarray:

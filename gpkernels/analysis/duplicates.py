@@ -76,6 +76,12 @@ def _by_sample(fields: np.ndarray) -> np.ndarray:
     return np.ascontiguousarray(turned.transpose(2, 0, 1)).reshape(-1, len(fours)).view(np.uint64)
 
 
+def _on_few_chromosomes(geno: Genotypes, snps: np.ndarray) -> bool:
+    chromosomes = geno.variants["CHROM"].iloc[snps]
+    shares = chromosomes[chromosomes != "0"].value_counts() / len(snps)
+    return bool(shares.nlargest(2).sum() > 0.8)
+
+
 def _alike_in_calls(cohorts: tuple[Genotypes, ...]) -> np.ndarray:
     if not len(snps := _draw(cohorts)):
         return np.empty((2, 0), int)
@@ -93,7 +99,12 @@ def _alike_in_calls(cohorts: tuple[Genotypes, ...]) -> np.ndarray:
             candidates.append(pairs[0] * samples + pairs[1])
     pairs = np.array(np.divmod(np.unique(np.concatenate(candidates)), samples))
     differing, opposite, compared = sketch.compare(*pairs)
-    return pairs[:, (differing + opposite <= _ALIKE * chance * compared) & (chance * compared >= _LEAST_EVIDENCE)]
+    enough, allowed = chance * compared >= _LEAST_EVIDENCE, _ALIKE * chance * compared
+    alike, nearly = (enough & (differing + opposite <= times * allowed) for times in (1, 3))
+    # Sibs can share a whole chromosome or two. Unlike copies, such pairs are outnumbered by those that nearly do.
+    if np.sum(nearly & ~alike) > alike.sum() and _on_few_chromosomes(cohorts[0], snps):
+        return pairs[:, :0]
+    return pairs[:, alike]
 
 
 def _alike_in_relationships(matrix: np.ndarray) -> np.ndarray:

@@ -3,8 +3,8 @@
     minimise  mean loss + penalty * (l1_ratio * |b| + (1 - l1_ratio) * b^2 / (2 s))
 
 The loss is half the deviance, b is per standard deviation of a SNP, and s is the standard deviation of a
-quantitative trait, or 1. Only a working set of SNPs is ever decoded. One pass of X'U then checks the optimality
-conditions of all the others, for a whole batch of folds, mixings or penalties at once.
+quantitative trait about its fixed effects, or 1. Only a working set of SNPs is ever decoded. One pass of X'U then
+checks the optimality conditions of all the others, for a whole batch of folds, mixings or penalties at once.
 """
 
 from typing import NamedTuple
@@ -59,12 +59,12 @@ class Solver:
 
         self.y = np.nan_to_num(task.y)
         self.weights = weights = np.where(task.train, cohort.weights, 0) / cohort.weights[task.train].sum()
-        self.spread = 1.0 if task.binary else np.sqrt(weights @ (self.y - weights @ self.y) ** 2) or 1.0
         # Orthonormal covariates suit the same step size as standardised SNPs.
         design = cohort.design(task.train).matrix
         self.to_design = np.linalg.inv(np.linalg.qr(design * np.sqrt(weights)[:, None], mode="r"))
         self.basis = design @ self.to_design
         self.null = fit_logistic(self.basis, self.y, weights=weights) if task.binary else weights * self.y @ self.basis
+        self.spread = 1.0 if task.binary else np.sqrt(weights @ (self.y - self.basis @ self.null) ** 2) or 1.0
         self.restart()
         self.null_gradient = self.gradient = self._gradient(weights[:, None])
         # The floor serves a trait that the covariates explain entirely.
@@ -95,10 +95,9 @@ class Solver:
         ahead[here] -= share * effects[there]
         self.effects, self.fixed = ahead * (ahead * self.effects > 0), self.fixed + share * (self.fixed - fixed)
 
-    def losses(self) -> np.ndarray:
-        """Half the deviance (samples, problems)."""
-        y = self.y[:, None]
-        return np.logaddexp(0, self.eta) - y * self.eta if self.task.binary else (y - self.eta) ** 2 / 2
+    def losses(self, eta: np.ndarray) -> np.ndarray:
+        """Half the deviance of predictions (..., samples)."""
+        return np.logaddexp(0, eta) - self.y * eta if self.task.binary else (self.y - eta) ** 2 / 2
 
     def _gradient(self, weights: np.ndarray) -> np.ndarray:
         fitted = expit(self.eta) if self.task.binary else self.eta

@@ -23,20 +23,21 @@ def _has_turned(losses: np.ndarray, weights: np.ndarray) -> bool:
     return bool(since >= _PATIENCE or (since >= 2 and weights @ rise > standard_error))
 
 
-def _validate(solver: Solver, grid: np.ndarray, mixings: np.ndarray, stop_early: bool) -> np.ndarray:
-    """Cross-validated loss at each penalty of `grid` (steps, mixings); infinite where the path had stopped."""
+def _validate(solver: Solver, grid: np.ndarray, mixings: np.ndarray, stop_early: bool) -> tuple[np.ndarray, np.ndarray]:
+    """The loss at each penalty of `grid` (steps, mixings), infinite where the path had stopped, and the predictions."""
     folds = inner_folds(solver.cohort, solver.task)
     weights = solver.weights[:, None] * (folds[:, None] != np.arange(INNER_FOLDS))
     weights = np.tile(weights / weights.sum(axis=0), len(mixings))
     own_column = folds.clip(0) + INNER_FOLDS * np.arange(len(mixings))[:, None]
-    losses = np.zeros((len(grid), len(mixings), len(folds)))
+    losses, held_out = np.zeros((2, len(grid), len(mixings), len(folds)))
     means, running = np.full(grid.shape, np.inf), np.ones(len(mixings), bool)
     with progress("Choosing the penalty", len(grid)) as advance:
         for step, penalties in enumerate(grid):
             # A stopped path gets a penalty that empties it, so that its SNPs leave the working set.
             penalties = np.where(running, penalties, 1e3 * solver.largest_l1 / mixings)
             solver.solve(weights, penalties.repeat(INNER_FOLDS), mixings.repeat(INNER_FOLDS), _SEARCH_TOLERANCE)
-            losses[step] = solver.losses()[np.arange(len(folds)), own_column]
+            held_out[step] = solver.eta[np.arange(len(folds)), own_column]
+            losses[step] = solver.losses(held_out[step])
             means[step, running] = losses[step, running] @ solver.weights
             if stop_early:
                 running &= [not _has_turned(path, solver.weights) for path in losses[: step + 1].swapaxes(0, 1)]
@@ -44,7 +45,7 @@ def _validate(solver: Solver, grid: np.ndarray, mixings: np.ndarray, stop_early:
             advance(1)
             if not running.any():
                 break
-    return means
+    return means, held_out
 
 
 @dataclass(frozen=True)
@@ -57,18 +58,21 @@ class ElasticNetSettings:
     def __post_init__(self) -> None:
         check_settings(self.penalty, self.l1_ratio)
 
-    def tuned_path(self, cohort: Cohort, task: Task) -> Path:
-        """A path that ends at the given or the best settings."""
-        solver = Solver(cohort, task)
+    def tuned_path(self, cohort: Cohort, task: Task) -> tuple[Path, np.ndarray | None]:
+        """A path that ends at the given or the best settings, and held-out predictions if they chose the penalty."""
+        solver, held_out = Solver(cohort, task), None
         mixings = np.array(MIXINGS if self.l1_ratio is None else [self.l1_ratio], float)
         largest = solver.largest_l1 / mixings
         if self.penalty is None:
             grid = np.outer(_SEARCH_GRID, largest)
-            step, best = np.unravel_index(np.argmin(_validate(solver, grid, mixings, stop_early=True)), grid.shape)
+            losses, predictions = _validate(solver, grid, mixings, stop_early=True)
+            step, best = np.unravel_index(np.argmin(losses), grid.shape)
+            held_out = predictions[step, best, task.train]
             # Rounding must not let a SNP in at the top of the grid.
             penalty = grid[step, best] * (1 + TOLERANCE * (step == 0))
         else:
             grid = np.geomspace(np.maximum(largest, self.penalty), self.penalty, 8)
-            best = np.argmin(_validate(solver, grid, mixings, stop_early=False)[-1] if len(mixings) > 1 else [0])
+            best = np.argmin(_validate(solver, grid, mixings, stop_early=False)[0][-1] if len(mixings) > 1 else [0])
             penalty = self.penalty
-        return solver.path(np.geomspace(max(largest[best], penalty), penalty, BATCH), float(mixings[best]), TOLERANCE)
+        penalties = np.geomspace(max(largest[best], penalty), penalty, BATCH)
+        return solver.path(penalties, float(mixings[best]), TOLERANCE), held_out

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -82,18 +83,19 @@ def _turns(count: int, shares: np.ndarray, held: np.ndarray) -> np.ndarray:
     return np.argsort(turns.ravel(), kind="stable")[:count] // max(count, 1)
 
 
-def inner_folds(cohort: Cohort, task: Task) -> np.ndarray:
+def inner_folds(cohort: Cohort, task: Task, count: int = INNER_FOLDS) -> np.ndarray:
     """A fold per training sample, dealt so that each fold spans the trait; -1 for the others."""
     for groups in (cohort.groups, cohort.individuals):
         if groups is not None:
             # With fewer groups than folds, the spare folds are empty and add nothing to the loss.
-            folds = deal(task, np.full(INNER_FOLDS, 1 / INNER_FOLDS), groups, task.seed)
-            if all(len(np.unique(task.y[task.train & (folds != fold)])) > 1 for fold in range(INNER_FOLDS)):
+            folds = deal(task, np.full(count, 1 / count), groups, task.seed)
+            if all(len(np.unique(task.y[task.train & (folds != fold)])) > 1 for fold in range(count)):
                 return folds
-            log.warning(f"{task.trait} varies in too few groups, so it gets inner folds that divide them")
+            message = f"{task.trait} varies in too few groups, so it gets inner folds that divide them"
+            cohort.once(message, partial(log.warning, message))
     shuffled = np.random.default_rng(task.seed).permutation(np.flatnonzero(task.train))
     if task.binary:
         shuffled = shuffled[np.argsort(task.y[shuffled], kind="stable")]
     folds = np.full(len(task.y), -1)
-    folds[shuffled] = np.arange(len(shuffled)) % INNER_FOLDS
+    folds[shuffled] = np.arange(len(shuffled)) % count
     return folds

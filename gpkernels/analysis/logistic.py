@@ -3,6 +3,8 @@
 import numpy as np
 from scipy.special import expit
 
+ROUNDING = 1e-9  # log-odds or 0/1 values with less spread than this are all the same
+
 
 def fit_logistic(
     x: np.ndarray, y: np.ndarray, penalty: np.ndarray | float = 1e-8, weights: np.ndarray | float = 1.0
@@ -27,15 +29,22 @@ def fit_logistic(
 
 
 def calibrate(scores: np.ndarray, y: np.ndarray) -> list[float]:
-    """Platt's intercept and slope, from scores that the samples' own labels did not influence.
+    """Platt's intercept and a slope per column, from scores that the samples' own labels did not influence.
 
     Labels are softened so that separated classes give a finite slope. A negative slope would turn the
     model upside down on the strength of noise, so it becomes zero.
     """
-    cases, controls = y.sum(), (1 - y).sum()
+    cases, controls, scores = y.sum(), (1 - y).sum(), scores.reshape(len(y), -1).astype(float)
     soft = np.where(y == 1, (cases + 1) / (cases + 2), 1 / (controls + 2))
-    mean, spread = scores.mean(), scores.std() or 1.0
-    intercept, slope = fit_logistic(np.column_stack([np.ones(len(y)), (scores - mean) / spread]), soft)
-    if slope <= 0:
-        return [float(np.log(cases / controls)), 0.0]
-    return [float(intercept - slope * mean / spread), float(slope / spread)]
+    mean, spread = scores.mean(axis=0), scores.std(axis=0)
+    used = np.flatnonzero(spread > ROUNDING)
+    while len(used):
+        intercept, *found = fit_logistic(
+            np.column_stack([np.ones(len(y)), (scores - mean)[:, used] / spread[used]]), soft
+        )
+        if min(found) > 0:
+            slopes = np.zeros(len(spread))
+            slopes[used] = found / spread[used]
+            return [float(intercept - slopes @ mean), *slopes.tolist()]
+        used = np.delete(used, np.argmin(found))
+    return [float(np.log(max(cases, 0.5) / max(controls, 0.5))), *[0.0] * len(spread)]

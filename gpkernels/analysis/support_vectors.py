@@ -60,7 +60,7 @@ class SvmProblem(ABC):
         """Platt's intercept and slope, from the margins of samples left out of inner folds."""
         y, margins = self.y, np.zeros(len(self.y))
         # With a single case or control there is nothing to leave out, and the prevalence is all we know.
-        if min(y.sum(), (1 - y).sum()) > 1:
+        if self.task.calibrate and min(y.sum(), (1 - y).sum()) > 1:
             folds = inner_folds(cohort, self.task)[self.task.train]
             jobs = [(folds != fold, 2 * y - 1) for fold in np.unique(folds)]
             for (rows, _), (dual, intercept) in zip(jobs, self._solve_each(jobs)):

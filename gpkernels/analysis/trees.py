@@ -55,8 +55,9 @@ def grow(
     seed: int,
     settings: dict[str, Any],
     advance: Advance,
+    offset: np.ndarray | None = None,
 ) -> "Booster":
-    """Fit LightGBM with these `settings`, calling `advance` after each tree."""
+    """Fit LightGBM with these `settings`, calling `advance` after each tree. The trees add to `offset`."""
     import lightgbm
 
     common = {
@@ -74,5 +75,5 @@ def grow(
         "is_enable_sparse": False,
         "feature_pre_filter": False,
     }
-    data = lightgbm.Dataset(x, y, weight=weights / weights.mean())
+    data = lightgbm.Dataset(x, y, weight=weights / weights.mean(), init_score=offset)
     return lightgbm.train(common | settings, data, trees, callbacks=[lambda _: advance(1)], keep_training_booster=True)

@@ -19,7 +19,7 @@ from .layouts import LAYOUTS
 from .outputs import PathLike, staged
 from .text import reading
 
-FORMAT_VERSIONS = {"model": 2, "pca": 1, "checkpoint": 2}
+FORMAT_VERSIONS = {"model": 3, "pca": 1, "checkpoint": 2}
 Migrations = dict[int, Callable[[Any], Any]]  # by version: from its content to the next version's
 _MANIFEST = "manifest"
 # What the zip, JSON and array readers raise, and what using a part of the wrong type does.

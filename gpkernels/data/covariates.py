@@ -140,6 +140,15 @@ class Encoding:
         """Which samples have a missing value or a level that training never saw."""
         return np.isnan(self._expand(self.covariates, table)).any(axis=1)
 
+    def new_levels(self, table: pd.DataFrame) -> np.ndarray | None:
+        """A number for each combination of levels that training never saw, and 0 for samples without one."""
+        combined = np.zeros(len(table), int)
+        for name, levels in self.covariates.items():
+            if levels is not None and (unseen := _level_codes(table[name], levels) < 0).any():
+                own = np.where(unseen, 1 + pd.factorize(table[name])[0], 0)
+                combined = np.unique(np.r_[0, combined * (own.max() + 1) + own], return_inverse=True)[1][1:]
+        return combined if combined.any() else None
+
     def to_original_units(self) -> np.ndarray:
         """The matrix that turns coefficients of `matrix` into effects per unit and against the reference."""
         transform = np.diag(np.r_[1, 1 / self.scales[self.used]])

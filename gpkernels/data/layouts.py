@@ -39,7 +39,7 @@ def _positions(value: np.ndarray, count: int) -> None:
 
 
 def _line(calibration: Any) -> None:
-    _numbers(np.asarray(calibration), 2)
+    _numbers(np.asarray(calibration), 3 if len(calibration) == 3 else 2)
 
 
 def _text(table: pd.DataFrame, *names: str) -> None:
@@ -129,6 +129,7 @@ def _predictor(predictor: Any, variants: int, pcs: int) -> None:
             _numbers(predictor.fixed, fixed)
             _numbers(predictor.pc_effects, pcs if len(predictor.pc_effects) else 0)
             _require(predictor.link in (None, "logit", "platt", "probit"))
+            _numbers(predictor.centre)
             _line(predictor.calibration)
         case "kernel-machine":
             vectors, support = len(predictor.dual), predictor.support
@@ -146,6 +147,8 @@ def _predictor(predictor: Any, variants: int, pcs: int) -> None:
             _numbers(predictor.sd)
             _require(predictor.output in ("value", "probability", "log-odds"))
             _trees(predictor.text, snps + len(predictor.pcs) + fixed - 1)
+            if predictor.prior is not None:
+                part(predictor.prior, "linear-score")
         case "naive-bayes":
             _require(snps)
             _numbers(predictor.log_ratios, snps, _STATES)
@@ -160,6 +163,8 @@ def _predictor(predictor: Any, variants: int, pcs: int) -> None:
             if predictor.calibration is not None:
                 _line(predictor.calibration)
             part(predictor.inner)
+            if predictor.offset is not None:
+                part(predictor.offset, "linear-score")
         case "clustered":
             clusters = len(predictor.predictors)
             _require(isinstance(predictor.predictors, list) and clusters)
@@ -181,6 +186,8 @@ def _model(content: dict[str, Any]) -> None:
     coding = content["coding"]
     _require(coding.values in (None, *CODINGS) and {type(coding.a2_is_ref), type(coding.absent_as_ref)} == {bool})
     _numbers(coding.haploid_calls or 0, low=0)
+    for factor in content["odds_factors"].values():
+        _numbers(factor, low=1e-300)
     for trait, predictor in content["predictors"].items():
         _numbers(content["coverage"][trait], low=1e-9, high=1)
         _predictor(predictor, variants, pcs)

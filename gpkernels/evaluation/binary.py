@@ -15,6 +15,7 @@ class Pooled(NamedTuple):
     observed: np.ndarray
     score: np.ndarray  # the genetic value
     probability: np.ndarray
+    stratum: np.ndarray | None = None  # cases are compared only with the controls that share it
 
 
 def _placements(score: np.ndarray, observed: np.ndarray) -> list[np.ndarray]:
@@ -28,13 +29,27 @@ def _placements(score: np.ndarray, observed: np.ndarray) -> list[np.ndarray]:
     return [share_below(cases, controls), 1 - share_below(controls, cases)]
 
 
+def _stratified_placements(pooled: Pooled) -> list[np.ndarray]:
+    """Scaled about one half, so that the mean of either class is the AUC over the pairs within strata."""
+    if pooled.stratum is None:
+        return _placements(pooled.score, pooled.observed)
+    is_case, excess, pairs = pooled.observed == 1, np.zeros(len(pooled.score)), 0
+    for stratum in np.unique(pooled.stratum):
+        own = pooled.stratum == stratum
+        if (cases := np.sum(own & is_case)) and (controls := np.sum(own & ~is_case)):
+            of_cases, of_controls = _placements(pooled.score[own], pooled.observed[own])
+            excess[own & is_case], excess[own & ~is_case] = (of_cases - 0.5) * controls, (of_controls - 0.5) * cases
+            pairs += cases * controls
+    return [0.5 + excess[members] * members.sum() / (pairs or np.nan) for members in (is_case, ~is_case)]
+
+
 def delong(pooled: Pooled, minus: Pooled | None = None) -> tuple[Interval, float]:
     """The AUC, or its paired difference, with the interval and p-value of DeLong et al. (1988)."""
     if min(pooled.observed.sum(), (1 - pooled.observed).sum()) < 2:
         return Interval(np.nan, np.nan, np.nan), np.nan
-    parts = _placements(pooled.score, pooled.observed)
+    parts = _stratified_placements(pooled)
     if minus is not None:
-        parts = [own - other for own, other in zip(parts, _placements(minus.score, minus.observed))]
+        parts = [own - other for own, other in zip(parts, _stratified_placements(minus))]
     value, error = parts[0].mean(), np.sqrt(sum(part.var(ddof=1) / len(part) for part in parts))
     distance = abs(value - (0.5 if minus is None else 0))
     p_value = 2 * ndtr(-distance / error) if error else float(distance == 0)

@@ -52,10 +52,14 @@ def compare(scores: Scores, rival: Scores) -> dict[str, object]:
 
 
 def smallest_sufficient(scores: list[Scores], margin: float) -> list[dict[str, object]]:
-    """Per selector, the smallest size whose whole interval is less than `margin` worse than all SNPs."""
+    """Per selector, the smallest size whose whole interval is less than `margin` worse than all SNPs.
+
+    Any size is as good as all SNPs where those predict nothing, so then there is no answer.
+    """
     smallest: dict[tuple, dict[str, object]] = {}
+    references = len({s.recipe for s in scores if s.recipe.selector == "none"})
     for s, rival in pairs(scores):
-        if s.recipe.size.isdecimal() and rival.recipe == all_snps(s.recipe):
+        if s.recipe.size.isdecimal() and rival.recipe == all_snps(s.recipe) and rival.beats_chance(references):
             row = smallest.setdefault((s.trait, s.cohort, s.recipe._replace(size=ALL)), {**s.keys, "size": None})
             if row["size"] is None and s.interval(s.primary, minus=rival).low > -margin:
                 row["size"] = int(s.recipe.size)

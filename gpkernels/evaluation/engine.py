@@ -1,5 +1,6 @@
 """Cross-validation of any selectors, sizes and models."""
 
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -11,10 +12,11 @@ from ..models.baseline import CovariatesOnly
 from .ceiling import ceiling, estimate_b, heritabilities
 from .comparison import smallest_sufficient
 from .folds import HOLDOUT, FoldPlan, Split, plan_folds
-from .nested import nested_outcomes
+from .nested import nested_outcomes, run_inner
 from .outcomes import Outcomes, run_grid
 from .recipes import Grid, Recipe, as_numbers
 from .replication import Replication, ReplicationCohort
+from .rescaling import rescaled
 from .results import CrossValidation
 from .scores import CV, Scores, Tested
 
@@ -134,7 +136,8 @@ def cross_validate(
     models, select: names or objects, one or several. They are crossed with `sizes` and `p_thresholds`.
     folds: how many to draw, or a label per sample. groups: "family" or a label per sample, kept together.
     holdout: a share of samples kept out of every fold, for one final test.
-    nested: also report the accuracy of choosing the selector and size in `inner_folds` inner folds.
+    nested: also report the accuracy of choosing the selector and size in inner folds.
+    inner_folds: how many make that choice, and rescale each model after supervised selection, as in `fit`.
     leak_audit: also select on all samples, to show how far that would inflate accuracy.
     ancestry: any of "none", "adjust" and "cluster".
     margin: the loss against all SNPs that still counts as no worse.
@@ -146,7 +149,7 @@ def cross_validate(
     study = prepare_study(genotypes, phenotypes, options, groups)
     cohort = study.cohort
     grid = Grid.build(models, select, sizes, cohort.geno.n_snps, p_thresholds, ancestry, leak_audit, study.seed)
-    grid.min_cluster_size = min_cluster_size
+    grid.min_cluster_size, grid.inner_folds = min_cluster_size, int(inner_folds)
     if nested and not grid.selectors:
         raise InputError("--nested chooses among selectors and sizes. Name them with --select and --sizes.")
     plan = plan_folds(cohort, folds, repeats, holdout)
@@ -154,9 +157,10 @@ def cross_validate(
     second = None if replication is None else ReplicationCohort(replication, study)
 
     leaky = {task.trait: task for task in study.tasks} if leak_audit else None
-    outcomes = run_grid(cohort, grid, splits, second, leaky)
+    inner = run_inner(cohort, grid, [split.task for split in splits], choosing=nested)
+    outcomes = run_grid(cohort, grid, splits, second, leaky, partial(rescaled, cohort, grid, inner))
     if nested:
-        outcomes |= nested_outcomes(cohort, grid, splits, outcomes, inner_folds)
+        outcomes |= nested_outcomes(grid, inner, outcomes)
     scores = collect_scores(study, plan, splits, outcomes, second)
     settings = {
         "samples": cohort.geno.n_samples,

@@ -7,7 +7,9 @@ so the estimate and its bootstrap are the same code.
 import numpy as np
 
 from ..models.base import Prediction
+from .confounders import as_judged, genetic_and_phenotype, ranking_score, without_ancestry
 
+CHANCE = {"r": 0.0, "auc": 0.5}
 _CONSTANT = 1e-20  # variance, relative to the mean square, below which values are all the same
 
 
@@ -62,29 +64,30 @@ def primary_metric(binary: bool) -> str:
 def measure(values: Prediction, y: np.ndarray, binary: bool, counts: np.ndarray | None = None) -> dict[str, np.ndarray]:
     """Every metric that applies. Covariates never flatter `r` or `auc`, which judge the genetic value alone."""
     counts = np.ones((1, len(y))) if counts is None else counts
-    genetic = values.genetic_value
+    judged, level, metrics = as_judged(values), values.new_level, {}
     if binary:
         assert values.probability is not None
         metrics = {
-            "auc": auc(genetic, y, counts),
+            "auc": auc(ranking_score(judged), y, counts, level),
             "auc_full": auc(values.prediction, y, counts),
             "brier": mean_squared_error(values.probability, y, counts),
         }
         if values.cluster is not None:
-            metrics["auc_within"] = auc(genetic, y, counts, values.cluster)
-        elif values.structure is not None:
-            metrics["auc_within"] = auc(genetic - values.structure, y, counts)
-    else:
-        metrics = {}
+            strata = values.cluster if level is None else values.cluster + level * values.cluster.max()
+            metrics["auc_within"] = auc(ranking_score(values), y, counts, strata)
+        elif values.ancestry is not None:
+            metrics["auc_within"] = auc(ranking_score(without_ancestry(values)), y, counts, level)
     if not binary or values.observed_scale:
-        adjusted = y - (values.prediction - genetic)
-        metrics["r"] = correlation(genetic, adjusted, counts)
+        # Nothing is left to correlate if nearly every sample has a new level to itself.
+        known = 1.0 if level is None or len(y) - len(np.unique(level)) > 1 else np.nan
+        pair = genetic_and_phenotype(judged, y)
+        metrics["r"] = known * correlation(*pair, counts)
         metrics["mse"] = mean_squared_error(values.prediction, y, counts)
-        metrics["slope"] = slope(genetic, adjusted, counts)
-        if values.structure is not None:
-            metrics["r_within"] = correlation(genetic - values.structure, adjusted - values.structure, counts)
+        metrics["slope"] = known * slope(*pair, counts)
+        if values.ancestry is not None:
+            metrics["r_within"] = known * correlation(*genetic_and_phenotype(without_ancestry(values), y), counts)
     return metrics
 
 
 def is_constant(values: Prediction) -> bool:
-    return not _varies(values.genetic_value)
+    return not _varies(as_judged(values).genetic_value)

@@ -1,15 +1,16 @@
-"""Choosing a selector and size by cross-validation within the training samples."""
+"""Cross-validation within the training samples, to choose a selector and size and to rescale."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ..analysis.cohort import Cohort, Task, derive_seed
-from ..errors import InputError, require_between
-from .folds import FoldPlan, Split
+from ..analysis.cohort import Cohort, Task
+from ..analysis.inner_splits import InnerSplit, inner_splits, needed_for_a_slope
+from ..errors import InputError
+from ..models.refitting import untangled
 from .metrics import measure, primary_metric
 from .outcomes import Outcome, Outcomes, run_grid
-from .recipes import Grid, Recipe
+from .recipes import Cell, Grid, Recipe
 
 NESTED, CHOSEN = "nested", "chosen"
 
@@ -26,40 +27,53 @@ class InnerRun:
         values = [measure(o.test, self.task.y[test], binary)[primary_metric(binary)] for test, o in self.tests[recipe]]
         return float(np.nan_to_num(values, nan=0.5).mean())
 
-    def best(self, among: list[Recipe]) -> Recipe:
-        if not (usable := [recipe for recipe in among if recipe in self.tests]):
-            raise InputError(f"No selector can fill any of the sizes for {self.task.trait!r}. Ask for smaller --sizes.")
-        return max(usable, key=self.accuracy)
+    def ranked(self, among: list[Recipe]) -> list[Recipe]:
+        """Best first."""
+        usable = [recipe for recipe in among if recipe in self.tests]
+        return sorted(usable, key=self.accuracy, reverse=True)
 
 
-def _inner_splits(cohort: Cohort, task: Task, folds: int) -> list[Split]:
-    require_between("--inner-folds", folds, 2)
-    plan = FoldPlan(int(folds), groups=cohort.groups, seed=derive_seed(task.seed, NESTED))
-    try:
-        return plan.checked_splits(cohort, task)
-    except InputError as error:
-        raise InputError(f"Inner cross-validation (--inner-folds {folds}) cannot run. {error}") from None
+def _splits(cohort: Cohort, task: Task, folds: int, choosing: bool) -> list[InnerSplit]:
+    if not (splits := inner_splits(cohort, task, folds)):
+        raise InputError(
+            f"Inner cross-validation (--inner-folds {folds}) cannot run: {task.train.sum():,} training samples of "
+            f"{task.trait!r} leave too few to fit on. Use more inner folds, or no --select."
+        )
+    return splits if choosing else splits[: needed_for_a_slope(task, [split.test for split in splits])]
 
 
-def run_inner(cohort: Cohort, grid: Grid, tasks: list[Task], folds: int) -> list[InnerRun]:
-    """All tasks' inner folds run as one batch. A task holds no outer test phenotypes, so its choice cannot leak."""
-    inner = grid.only(recipe for recipe in grid.recipes if not recipe.leaked and recipe.replicate == 1)
-    owned = [(k, split) for k, task in enumerate(tasks) for split in _inner_splits(cohort, task, folds)]
-    outcomes = run_grid(cohort, inner, [split for _, split in owned], label="Inner cross-validation")
+def run_inner(cohort: Cohort, grid: Grid, tasks: list[Task], choosing: bool) -> list[InnerRun]:
+    """Of all recipes if `choosing` among them, or else of those to be rescaled.
+
+    All tasks' inner folds run as one batch. A task holds no outer test phenotypes, so nothing can leak.
+    """
     runs = [InnerRun(task, {}) for task in tasks]
+    wanted = [r for r in grid.recipes if r.replicate == 1 and (not r.leaked if choosing else grid.is_rescaled(r))]
+    if not wanted:
+        return runs
+    owned = [(run, split) for run in runs for split in _splits(cohort, run.task, grid.inner_folds, choosing)]
+    inner = replace(grid.only(wanted), takes_fewer=True)
+
+    def untangle(cell: Cell) -> Cell:
+        trained_on = grid.model_cohort(cohort, cell.recipe)
+        if (values := cell.fit.predictions(trained_on)).observed_scale:
+            cell.fit.fitted = untangled(trained_on, owned[cell.task][1].task, values)
+        return cell
+
+    outcomes = run_grid(cohort, inner, [split for _, split in owned], finish=untangle, label="Inner cross-validation")
     for (recipe, i), outcome in outcomes.items():
-        k, split = owned[i]
-        runs[k].tests.setdefault(recipe, []).append((split.test, outcome))
+        run, split = owned[i]
+        run.tests.setdefault(recipe, []).append((split.test, outcome))
     return runs
 
 
-def nested_outcomes(cohort: Cohort, grid: Grid, splits: list[Split], outcomes: Outcomes, folds: int) -> Outcomes:
+def nested_outcomes(grid: Grid, runs: list[InnerRun], outcomes: Outcomes) -> Outcomes:
     """For each model and split, the outcome of the recipe that its inner folds prefer."""
     result = {}
-    for i, run in enumerate(run_inner(cohort, grid, [split.task for split in splits], folds)):
-        filled = [recipe for recipe in grid.recipes if (recipe, i) in outcomes]
+    for i, run in enumerate(runs):
+        filled = [recipe for recipe in grid.recipes if (recipe, i) in outcomes and recipe in run.tests]
         for model, ancestry in dict.fromkeys((recipe.model, recipe.ancestry) for recipe in filled):
-            choice = run.best([r for r in filled if (r.model, r.ancestry) == (model, ancestry)])
+            choice = run.ranked([r for r in filled if (r.model, r.ancestry) == (model, ancestry)])[0]
             outcome = outcomes[choice, i]
             summary = {**outcome.summary, "choice": str(choice)}
             result[Recipe(model, NESTED, CHOSEN, ancestry=ancestry), i] = replace(outcome, summary=summary)

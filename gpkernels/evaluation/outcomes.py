@@ -2,15 +2,20 @@
 
 import time
 from collections import Counter
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ..analysis.cohort import Cohort, Task
+from ..analysis.inner_splits import InnerSplit
 from ..data.checkpoint import Checkpoint, fingerprint
 from ..models.base import Need, Prediction
+from ..models.calibration import training_level
 from ..runtime import log, progress
+from .confounders import with_confounders
 from .folds import Split
-from .recipes import Grid, Recipe
+from .recipes import Cell, Grid, Recipe
 from .replication import ReplicationCohort
 
 
@@ -23,6 +28,7 @@ class Outcome:
     summary: dict[str, Any]
     train_seconds: float
     predict_seconds: float
+    level: float  # the fit's `training_level`
 
 
 Outcomes = dict[tuple[Recipe, int], Outcome]  # by recipe and position of the split
@@ -48,34 +54,37 @@ def _restore(checkpoint: Checkpoint, grid: Grid, tasks: list[Task]) -> Outcomes:
 def run_grid(
     cohort: Cohort,
     grid: Grid,
-    splits: list[Split],
+    splits: Sequence[Split | InnerSplit],
     replication: ReplicationCohort | None = None,
     leaky: dict[str, Task] | None = None,
+    finish: Callable[[Cell], Cell] = lambda cell: cell,
     label: str = "Cross-validation",
 ) -> Outcomes:
-    """Held-out phenotypes are not passed in, except as `leaky` for the leak audit."""
+    """Held-out phenotypes are not passed in, except as `leaky` for the leak audit. `finish` amends each fit."""
     tasks = [split.task for split in splits]
     inputs: list[Any] = [value for split in splits for value in (split.task.y, split.task.seed, split.test)]
     inputs += [task.y for task in (leaky or {}).values()]
     if replication is not None:
         inputs += [replication.cohort(cohort).fingerprint, *replication.test.values()]
     checkpoint = Checkpoint(
-        fingerprint(cohort.fingerprint, grid.models, grid.selectors, grid.min_cluster_size, *inputs)
+        fingerprint(cohort.fingerprint, grid.models, grid.selectors, grid.min_cluster_size, grid.inner_folds, *inputs)
     )
     outcomes, unsaved = _restore(checkpoint, grid, tasks), []
     need = Need.PREDICTIONS if replication is None else Need.PREDICTOR
     with progress(label, len(grid.recipes) * len(splits)) as advance:
         advance(len(outcomes))
-        for recipe, i, fit, snps, seconds in grid.fit(cohort, tasks, need, set(outcomes), leaky):
+        for recipe, i, fit, snps, seconds in map(finish, grid.fit(cohort, tasks, need, set(outcomes), leaky)):
             started, trained_on, replicated = time.perf_counter(), grid.model_cohort(cohort, recipe), None
-            test = fit.predictions(trained_on).take(splits[i].test)
+            encoding, values = trained_on.design(tasks[i].train).encoding, fit.predictions(trained_on)
+            judge = partial(with_confounders, encoding=encoding, adjust=recipe.ancestry == "adjust")
+            test, level = judge(values, trained_on, splits[i].test), training_level(values, tasks[i])
             if replication is not None:
                 assert fit.predictor is not None
-                replicated = fit.predictor.predict(replication.cohort(trained_on)).take(
-                    replication.test[tasks[i].trait]
-                )
+                other = replication.cohort(trained_on)
+                replicated = judge(fit.predictor.predict(other), other, replication.test[tasks[i].trait])
             summary = {**fit.summary, "snps": cohort.geno.n_snps if snps is None else len(snps)}
-            outcomes[recipe, i] = outcome = Outcome(test, replicated, summary, seconds, time.perf_counter() - started)
+            outcome = Outcome(test, replicated, summary, seconds, time.perf_counter() - started, level)
+            outcomes[recipe, i] = outcome
             unsaved.append([recipe, i, *vars(outcome).values()])
             if checkpoint.due:
                 checkpoint.save({"cells": unsaved}, fingerprint([cell[:2] for cell in unsaved]))

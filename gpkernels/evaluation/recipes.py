@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task
+from ..analysis.groups import INNER_FOLDS
 from ..errors import InputError, require_between, require_choice, some
 from ..models.base import Fit, Model, Need
 from ..models.baseline import CovariatesOnly
@@ -95,6 +96,8 @@ class Grid:
     selectors: dict[str, Selector]
     recipes: list[Recipe]
     min_cluster_size: int = Clustered.min_size
+    inner_folds: int = INNER_FOLDS
+    takes_fewer: bool = False  # whether a selection that falls short of its size is used all the same
     # Per trait and recipe that some task could not fill: the fewest SNPs that its selector offered.
     unfilled: dict[tuple[str, Recipe], int] = field(default_factory=dict)
     # Per trait, model and size: why the model cannot take that many SNPs.
@@ -171,10 +174,13 @@ class Grid:
     def can_fill(self, trait: str, recipe: Recipe) -> bool:
         return (trait, recipe) not in self.unfilled and (trait, recipe.model, recipe.size) not in self.too_large
 
+    def is_rescaled(self, recipe: Recipe) -> bool:
+        """Selecting on the training phenotypes inflates the effects. A leak is shown as others would make it."""
+        return recipe.selector != "none" and self.selectors[recipe.selector].supervised and not recipe.leaked
+
     def advances_together(self, recipe: Recipe) -> bool:
         """Whether the recipe's tasks are one computation, so that none can be redone without the others."""
-        same_snps = recipe.selector == "none" or recipe.leaked or not self.selectors[recipe.selector].supervised
-        return same_snps and self.models[recipe.model].advances_together
+        return not self.is_rescaled(recipe) and self.models[recipe.model].advances_together
 
     def model_cohort(self, cohort: Cohort, recipe: Recipe) -> Cohort:
         """Selectors always see --pcs; --ancestry decides whether the model does."""
@@ -213,9 +219,11 @@ class Grid:
                 distinct = list(dict.fromkeys(seen))
                 rankings = dict(zip(distinct, self.selectors[name].rank(cohort, distinct)))
                 selections = {(recipe, i): recipe.choose(rankings[seen[i]]) for recipe, i in wanted}
-                for recipe, i in (key for key, snps in selections.items() if snps is None):
-                    key, offered = (tasks[i].trait, recipe), len(rankings[seen[i]].order)
-                    self.unfilled[key] = min(offered, self.unfilled.get(key, offered))
+                for recipe, i in [key for key, snps in selections.items() if snps is None]:
+                    key, offered = (tasks[i].trait, recipe), rankings[seen[i]].order
+                    selections[recipe, i] = offered
+                    if not self.takes_fewer:
+                        self.unfilled[key] = min(len(offered), self.unfilled.get(key, len(offered)))
                 wanted = [(recipe, i) for recipe, i in wanted if self.can_fill(tasks[i].trait, recipe)]
             selecting = (time.perf_counter() - started) / len(tasks)
 
@@ -226,7 +234,9 @@ class Grid:
                 batches.setdefault((model, recipe.ancestry), []).append((recipe, i))
             for (model, _), batch in batches.items():
                 jobs = [tasks[i].using(selections[recipe, i]) for recipe, i in batch]
-                fits = model.fit_tasks(self.model_cohort(cohort, batch[0][0]), jobs, need)
+                if self.is_rescaled(batch[0][0]):
+                    jobs = [replace(job, calibrate=False) for job in jobs]
+                fits = model.train(self.model_cohort(cohort, batch[0][0]), jobs, need)
                 started = time.perf_counter()
                 for k, fit in fits:
                     yield Cell(*batch[k], fit, jobs[k].snps, selecting + time.perf_counter() - started)

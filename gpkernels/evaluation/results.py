@@ -134,6 +134,12 @@ class CrossValidation:
         """Best first, in cross-validation alone, so that the other cohorts remain a fair test of the choice."""
         return sorted(self.valid(trait, CV), key=lambda s: -np.nan_to_num(s.interval(s.primary).mean))
 
+    def has_signal(self, trait: str) -> bool:
+        """Whether any recipe beats chance in cross-validation, or the one it prefers does in another cohort."""
+        tried = self.valid(trait, CV)
+        elsewhere = (self.best(trait, cohort) for cohort in self.cohorts(trait) if cohort != CV)
+        return any(s.beats_chance(len(tried)) for s in tried) or any(s.beats_chance() for s in elsewhere)
+
     def best(self, trait: str, cohort: str = CV) -> Scores:
         """The scores in `cohort` of the recipe that cross-validation prefers."""
         winner = self.ranked(trait)[0].recipe

@@ -6,12 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from ..models.base import Prediction
 from .binary import Pooled
+from .confounders import as_judged, ranking_score
 from .folds import MIN_TEST_SAMPLES
 from .intervals import Interval, bootstrap_counts, bootstrap_interval, corrected_interval
-from .metrics import is_constant, measure, primary_metric
+from .metrics import CHANCE, is_constant, measure, primary_metric
 from .outcomes import Outcome
 from .recipes import Recipe
 
@@ -83,6 +85,11 @@ class Scores:
             return Interval(*np.clip(corrected_interval(self.per_fold[metric], self.test_share), *possible))
         return bootstrap_interval(self._resampled[metric] - (0 if minus is None else minus._resampled[metric]))
 
+    def beats_chance(self, tried: int = 1) -> bool:
+        """Whether the interval lies above chance, once it is widened for being the best of so many (Bonferroni)."""
+        mean, low, _ = self.interval(self.primary)
+        return bool(mean - (mean - low) * ndtri(0.025 / tried) / ndtri(0.025) > CHANCE[self.primary])
+
     @property
     def first_round(self) -> list[Tested]:
         """One prediction per sample in `cv`; elsewhere, one per sample from each fold's model."""
@@ -91,8 +98,18 @@ class Scores:
     @cached_property
     def pooled(self) -> Pooled:
         """Of a binary trait. Where several models predict the same samples, their predictions are averaged."""
-        columns = zip(*((t.observed, t.values.genetic_value, t.values.probability) for t in self.first_round))
-        return Pooled(*(np.concatenate(c) if self.cohort == CV else np.mean(c, axis=0) for c in columns))
+        tests = self.first_round
+        columns = zip(*((t.observed, ranking_score(as_judged(t.values)), t.values.probability) for t in tests))
+        pooled = Pooled(*(np.concatenate(c) if self.cohort == CV else np.mean(c, axis=0) for c in columns))
+        if all(test.values.new_level is None for test in tests):
+            return pooled
+        levels = [np.zeros(len(t.samples), int) if t.values.new_level is None else t.values.new_level for t in tests]
+        if self.cohort != CV:
+            return pooled._replace(stratum=np.unique(levels, axis=1, return_inverse=True)[1])
+        # Each fold numbers its new levels from 1.
+        return pooled._replace(
+            stratum=np.concatenate([(own > 0) * (own * len(tests) + k) for k, own in enumerate(levels)])
+        )
 
     @property
     def constant_folds(self) -> int:

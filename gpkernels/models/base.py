@@ -29,6 +29,11 @@ class Prediction(NamedTuple):
     structure: np.ndarray | None = None  # the part of the genetic value due to PCs, where that is separable
     cluster: np.ndarray | None = None
     observed_scale: bool = True  # False if a binary trait is predicted as log-odds, a liability or a margin
+    # What cross-validation adds, so as not to mistake it for accuracy or for error.
+    ancestry: np.ndarray | None = None  # all of the genetic value that the PCs explain
+    net_of_ancestry: bool = False  # whether to judge the genetic value without that
+    follows_covariates: bool = False  # whether the genetic value goes with their effect, beyond chance
+    new_level: np.ndarray | None = None  # a number for the factor levels that training never saw, or 0
 
     def take(self, samples: np.ndarray) -> Prediction:
         return Prediction(*(v[samples] if isinstance(v, np.ndarray) else v for v in self))  # type: ignore[arg-type]
@@ -118,6 +123,16 @@ class Model(ABC):
     takes_weights: ClassVar[bool] = True
     advances_together: ClassVar[bool] = False  # its tasks share one checkpoint, so they resume only as a batch
 
+    def train(self, cohort: Cohort, tasks: list[Task], need: Need) -> Iterator[tuple[int, Fit]]:
+        """`fit_tasks`, with probabilities that hold for new samples."""
+        from .calibration import calibrated_fits
+
+        return calibrated_fits(self, cohort, tasks, need)
+
+    def calibrates_itself(self, cohort: Cohort, task: Task) -> bool:
+        """Whether its own probabilities hold for new samples. If not, it is fitted again in inner folds."""
+        return False
+
     def fit_tasks(self, cohort: Cohort, tasks: list[Task], need: Need) -> Iterator[tuple[int, Fit]]:
         """Yield each task's position and fit, in any order. Override this to batch tasks."""
         for position, task in enumerate(tasks):
@@ -140,11 +155,11 @@ class Model(ABC):
 
         `genotypes` is a `Genotypes` or a samples by SNPs matrix. `phenotypes` is a Series or DataFrame
         indexed by ID, or an array in sample order. `groups` is "family" or a label per sample, kept together
-        in the folds that tune an elastic net or calibrate an SVM. See `StudyOptions` for the rest.
+        in the folds that tune or calibrate the model. See `StudyOptions` for the rest.
         """
         from .fitted import FittedModel
 
         study = prepare_study(genotypes, phenotypes, options, groups)
         study.check(self.check)
-        fits = dict(self.fit_tasks(study.cohort, study.tasks, Need.EVERYTHING))
+        fits = dict(self.train(study.cohort, study.tasks, Need.EVERYTHING))
         return FittedModel.assemble(self, study, {task.trait: fits[i] for i, task in enumerate(study.tasks)})

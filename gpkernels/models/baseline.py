@@ -7,7 +7,7 @@ import numpy as np
 
 from ..analysis.cohort import Cohort, Task
 from ..analysis.logistic import fit_logistic
-from .base import Fit, Model, Need, describe_fixed
+from .base import Fit, Model, Need
 from .score import LinearScore
 
 
@@ -15,14 +15,20 @@ from .score import LinearScore
 class CovariatesOnly(Model):
     name: ClassVar[str] = "covariates"
 
+    def calibrates_itself(self, cohort: Cohort, task: Task) -> bool:
+        return True
+
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
-        design, train = cohort.design(task.train), task.train
-        x, y, weights = design.matrix[train], task.y[train], cohort.weights[train]
-        if task.binary:
-            coefficients = fit_logistic(x, y, 1e-3, weights)
-        else:
-            coefficients = np.linalg.solve((x.T * weights) @ x, (weights * y) @ x)
-        nothing = task.using(np.empty(0, int))
-        score = LinearScore.of(nothing, design, np.empty(0), coefficients, "logit" if task.binary else None)
-        summary = {"fixed_effects": describe_fixed(design, coefficients)}
-        return Fit(score, score.from_score(np.zeros(len(train)), cohort), summary)
+        score, design = fixed_effects_alone(cohort, task), cohort.design(task.train)
+        return Fit(score, score.from_score(np.zeros(len(task.y)), cohort), {"fixed_effects": score.describe(design)})
+
+
+def fixed_effects_alone(cohort: Cohort, task: Task) -> LinearScore:
+    design, train = cohort.design(task.train), task.train
+    x, y, weights = design.matrix[train], task.y[train], cohort.weights[train]
+    if task.binary:
+        coefficients = fit_logistic(x, y, 1e-3, weights)
+    else:
+        coefficients = np.linalg.solve((x.T * weights) @ x, (weights * y) @ x)
+    nothing = task.using(np.empty(0, int))
+    return LinearScore.of(nothing, design, np.empty(0), coefficients, "logit" if task.binary else None)

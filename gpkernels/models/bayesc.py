@@ -67,6 +67,10 @@ class BayesC(Model):
         if len(self.pi_prior) != 2 or min(self.pi_prior) <= 0:
             raise InputError(f"--pi-prior needs the two positive counts of a Beta distribution; got {self.pi_prior}.")
 
+    def calibrates_itself(self, cohort: Cohort, task: Task) -> bool:
+        """Its probabilities are those of the posterior."""
+        return True
+
     def fit_tasks(self, cohort: Cohort, tasks: list[Task], need: Need) -> Iterator[tuple[int, Fit]]:
         chains = self.chains or (4 if need == Need.EVERYTHING else 2)
         for same in group_by(task.snps for task in tasks):

@@ -153,6 +153,10 @@ class Clustered(Model):
     def check(self, cohort: Cohort, task: Task) -> None:
         self.model.check(cohort, task)
 
+    def calibrates_itself(self, cohort: Cohort, task: Task) -> bool:
+        """Each cluster's model is calibrated."""
+        return True
+
     def _ancestry(self, cohort: Cohort, train: np.ndarray) -> _Ancestry:
         most = min(self.max_clusters, int(train.sum()) // self.min_size)
 
@@ -190,7 +194,7 @@ class Clustered(Model):
         plans = [self._plan(cohort, task) for task in tasks]
         owners = [i for i, plan in enumerate(plans) for _ in plan.subtasks]
         finished: dict[int, dict[int, Fit]] = {}
-        for k, fit in self.model.fit_tasks(cohort, [subtask for plan in plans for subtask in plan.subtasks], need):
+        for k, fit in self.model.train(cohort, [subtask for plan in plans for subtask in plan.subtasks], need):
             i = owners[k]
             finished.setdefault(i, {})[k] = fit
             if len(finished[i]) == len(plans[i].subtasks):

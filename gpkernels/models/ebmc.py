@@ -11,7 +11,8 @@ from ..analysis.cohort import Cohort, Task
 from ..analysis.network_search import Family, NetworkSearch, cell_of, read_states, snps_of
 from ..data.genotypes import Genotypes
 from ..errors import require_between
-from .base import Fit, Need, describe_fixed
+from .base import Fit, Need
+from .baseline import fixed_effects_alone
 from .naive_bayes import BayesClassifier, BayesPredictor
 
 
@@ -58,10 +59,10 @@ class EBMC(BayesClassifier):
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
         geno = cohort.view(task.snps)[0]
         samples = np.random.default_rng(task.seed).permutation(np.flatnonzero(task.train))
-        y, (prior, baseline) = task.y[samples], self.fit_prior(cohort, task)
+        y, prior = task.y[samples], fixed_effects_alone(cohort, task)
         # The covariates count as one more child of the target, so a SNP must add to what they say.
         prevalence = logit(y.mean())
-        offset = baseline.predictions(cohort).prediction[samples] - prevalence
+        offset = prior.from_score(np.zeros(len(task.y)), cohort).prediction[samples] - prevalence
         search = NetworkSearch(geno, samples, y, offset, self.pess, self.enp)
         families = search.run()
 
@@ -75,12 +76,11 @@ class EBMC(BayesClassifier):
             [[used.index(snp) for snp in family] for family in families],
             [search.log_ratios(family) for family in families],
         )
-        design = cohort.design(task.train)
-        summary = {
+        fit = self.finish(cohort, task, network)
+        fit.summary |= {
             "network": describe_network(task.trait, families, geno.variants),
             "network_snps": len(used),
             "log_score": search.score(families),
             "log_score_without_snps": search.score([]),
-            "fixed_effects": describe_fixed(design, np.concatenate([fixed, prior.pc_effects[design.pcs]])),
         }
-        return Fit(network, summary=summary)
+        return fit

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import copy
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, fields
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ import pandas as pd
 
 from ..analysis.cohort import Cohort, Task
 from ..analysis.study import Study
-from ..data.archive import read_archive, write_archive
+from ..data.archive import Migrations, read_archive, write_archive
 from ..data.call_coding import CallCoding
 from ..data.covariates import Encoding
 from ..data.coverage import has_sparse_samples, sample_coverage, too_sparse, variance_shares
@@ -24,7 +24,7 @@ from ..errors import InputError, some
 from ..runtime import log
 from .base import Fit, Model, Prediction, Predictor, predict_all
 from .hsq import gcta_loglik_shift, has_reml
-from .liability import Prevalence, liability_factor, prevalence_by_trait
+from .liability import Prevalence, liability_factor, odds_factor, prevalence_by_trait, scale_odds
 from .registry import stored_class
 from .score import LinearScore
 
@@ -58,6 +58,17 @@ def _summarise(study: Study, task: Task, fit: Fit) -> dict[str, Any]:
     return summary
 
 
+def _on_liability_scale(trait: str, found: dict[str, Any]) -> dict[str, Any]:
+    factor = liability_factor(found["prevalence"], found["case_share"])
+    error = None if found["h2_se"] is None else factor * found["h2_se"]
+    converted = {"h2_liability": factor * found["h2"], "h2_liability_se": error}
+    if "h2_interval" in found:
+        converted["h2_liability_interval"] = [factor * end for end in found["h2_interval"]]
+    if converted["h2_liability"] > 1:
+        log.warning(f"{trait}: liability-scale h2 exceeds 1. Check --prevalence; relatives also inflate it")
+    return converted
+
+
 @dataclass
 class FittedModel:
     """`summary` holds each trait's estimates, and `fitted` the predictions for the training cohort."""
@@ -71,6 +82,7 @@ class FittedModel:
     pc_loadings: np.ndarray | None = None
     coding: CallCoding = field(default_factory=CallCoding)  # of the training genotypes
     coverage: dict[str, float] = field(default_factory=dict)  # per trait, the mean among its training samples
+    odds_factors: dict[str, float] = field(default_factory=dict)  # from `with_prevalence`, per trait
     # The rest describes the training run, and is not saved.
     fitted: pd.DataFrame = field(default_factory=pd.DataFrame, init=False, repr=False)
     tables: dict[str, pd.DataFrame] = field(default_factory=dict, init=False, repr=False)
@@ -120,21 +132,19 @@ class FittedModel:
         return trait
 
     def with_prevalence(self, prevalence: Prevalence) -> FittedModel:
-        """A copy whose summary has `h2_liability`, given the population's share of cases, for all or per trait."""
+        """A copy for a population with this share of cases, given for all binary traits or for each.
+
+        Its probabilities are that population's, and its summary has `h2_liability` if h2 is from REML.
+        """
         binary = [trait for trait, found in self.summary.items() if "case_share" in found]
         result = copy.copy(self)
-        result.summary = dict(self.summary)
+        result.summary, result.odds_factors = dict(self.summary), dict(self.odds_factors)
         for trait, share in prevalence_by_trait(prevalence, binary).items():
-            if not has_reml(found := self.summary[trait]):
-                raise InputError(f"--prevalence converts a REML estimate of h2, which this {self.model} fit lacks.")
-            factor = liability_factor(share, found["case_share"])
-            error = None if found["h2_se"] is None else factor * found["h2_se"]
-            converted = {"prevalence": share, "h2_liability": factor * found["h2"], "h2_liability_se": error}
-            if "h2_interval" in found:
-                converted["h2_liability_interval"] = [factor * end for end in found["h2_interval"]]
-            result.summary[trait] = found | converted
-            if converted["h2_liability"] > 1:
-                log.warning(f"{trait}: liability-scale h2 exceeds 1. Check --prevalence; relatives also inflate it")
+            found = self.summary[trait] | {"prevalence": share}
+            result.odds_factors[trait] = odds_factor(share, found["case_share"])
+            result.summary[trait] = found | (_on_liability_scale(trait, found) if has_reml(found) else {})
+        changes = {trait: new / self.odds_factors.get(trait, 1) for trait, new in result.odds_factors.items()}
+        result.fitted = scale_odds(self.fitted, changes)
         return result
 
     def trait_effects(self, trait: str) -> pd.DataFrame:
@@ -207,7 +217,8 @@ class FittedModel:
         values = predict_all(predictors, cohort)
         table = pd.concat([prediction_table(cohort.samples, *pair) for pair in zip(self.predictors, values)])
         coverage, sparse = match.coverage(self._shares(), min_overlap * own, "get NA")
-        table = with_coverage(with_scale(table.reset_index(drop=True), self.summary), coverage, sparse)
+        table = with_scale(scale_odds(table.reset_index(drop=True), self.odds_factors), self.summary)
+        table = with_coverage(table, coverage, sparse)
         if averaged.any():
             table["covariates"] = np.tile(np.where(averaged, "average", "given"), len(predictors))
         table.attrs.update(
@@ -230,10 +241,7 @@ class FittedModel:
                 f"{path} would hold the genotypes of training samples, which model {self.model} needs to predict, "
                 "so sharing it would disclose them. To write it all the same, give with_genotypes=True."
             )
-        write_archive(path, "model", {name: getattr(self, name) for name in _SAVED})
-
-
-_SAVED = ("model", "settings", "summary", "predictors", "variants", "snp_columns", "pc_loadings", "coding", "coverage")
+        write_archive(path, "model", {part.name: getattr(self, part.name) for part in fields(self) if part.init})
 
 
 def report_covariates(cohort: Cohort, encodings: list[Encoding]) -> np.ndarray:
@@ -255,6 +263,12 @@ def _from_version_1(content: dict[str, Any]) -> dict[str, Any]:
     return {**content, "coding": CallCoding(), "coverage": dict.fromkeys(content["predictors"], 1.0)}
 
 
+def _from_version_2(content: dict[str, Any]) -> dict[str, Any]:
+    """A prevalence in its summary did not reach its probabilities, which stay as they were."""
+    return {**content, "odds_factors": {}}
+
+
 def load_model(path: PathLike) -> FittedModel:
     """Read a .model file."""
-    return read_archive(path, "model", stored_class, lambda content: FittedModel(**content), {1: _from_version_1})
+    migrations: Migrations = {1: _from_version_1, 2: _from_version_2}
+    return read_archive(path, "model", stored_class, lambda content: FittedModel(**content), migrations)

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..analysis.cohort import Cohort, Task, group_by
 from ..analysis.grm import KINDS
+from ..analysis.inner_splits import can_leave_out_singly
 from ..analysis.logistic import calibrate
 from ..analysis.mixed import fit_mixed
 from ..analysis.mixed_fit import MixedFit
@@ -21,7 +22,7 @@ from .score import LinearScore
 class GBLUP(Model):
     """G-BLUP with variance components by REML. `kind` is the GRM: standardized, vanraden or ibs.
 
-    A binary trait is fitted on its 0/1 scale, and calibrated on leave-one-out predictions.
+    A binary trait is fitted on its 0/1 scale, and calibrated on leave-one-out predictions unless there are groups.
     """
 
     name: ClassVar[str] = "gblup"
@@ -29,6 +30,9 @@ class GBLUP(Model):
 
     def __post_init__(self) -> None:
         require_choice("kind", self.kind, KINDS)
+
+    def calibrates_itself(self, cohort: Cohort, task: Task) -> bool:
+        return can_leave_out_singly(cohort, task) is not None
 
     def fit_tasks(self, cohort: Cohort, tasks: list[Task], need: Need) -> Iterator[tuple[int, Fit]]:
         for same in group_by(task.snps for task in tasks):
@@ -55,7 +59,9 @@ def _summarise(cohort: Cohort, mixed: MixedFit, need: Need) -> tuple[LinearScore
     task = mixed.task
     score = LinearScore.of(task, mixed.design, np.empty(0), mixed.fixed)
     if task.binary:
-        score.link, score.calibration = "platt", calibrate(mixed.leave_one_out(), task.y[task.train])
+        score.link = "platt"
+        if task.calibrate and (alone := can_leave_out_singly(cohort, task)) is not None:
+            score.calibration = calibrate(mixed.leave_one_out()[alone], task.y[task.train][alone])
     fit = Fit(None, score.from_score(mixed.genetic, cohort), mixed.statistics)
     if need == Need.EVERYTHING:
         fit.summary["fixed_effects"] = describe_fixed(mixed.design, mixed.fixed, mixed.fixed_covariance)

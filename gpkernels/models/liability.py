@@ -1,8 +1,9 @@
-"""Heritability of a binary trait on the liability scale."""
+"""From a sample of cases and controls to their population: probabilities, and h2 on the liability scale."""
 
 import math
 from collections.abc import Collection, Mapping
 
+import pandas as pd
 from scipy.special import ndtri
 
 from ..errors import InputError, some
@@ -14,6 +15,19 @@ def liability_factor(prevalence: float, case_share: float) -> float:
     """What turns h2 of 0/1 values, and its SE, into h2 of a normal liability (Lee et al. 2011, equation 23)."""
     density = math.exp(-(ndtri(prevalence) ** 2) / 2) / math.sqrt(2 * math.pi)
     return (prevalence * (1 - prevalence) / density) ** 2 / (case_share * (1 - case_share))
+
+
+def odds_factor(prevalence: float, case_share: float) -> float:
+    """Sampling by status multiplies everyone's odds alike, and this undoes it."""
+    return prevalence / (1 - prevalence) * (1 - case_share) / case_share
+
+
+def scale_odds(table: pd.DataFrame, factors: Mapping[str, float]) -> pd.DataFrame:
+    """Predictions, with the odds of these traits multiplied."""
+    if not factors or "probability" not in table:
+        return table
+    before, factor = table["probability"], table["trait"].map(factors).fillna(1)
+    return table.assign(probability=factor * before / (factor * before + (1 - before)))
 
 
 def prevalence_by_trait(prevalence: Prevalence, binary_traits: Collection[str]) -> dict[str, float]:

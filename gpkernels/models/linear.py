@@ -7,6 +7,7 @@ import numpy as np
 
 from ..analysis.cohort import Cohort, Task
 from ..analysis.features import FEWER_SNPS, Components, Features, require_square_memory, snp_count
+from ..analysis.inner_splits import can_leave_out_singly
 from ..analysis.logistic import calibrate
 from ..errors import InputError
 from .additive import additive_fit
@@ -18,7 +19,7 @@ class Linear(Model):
     """Weighted least squares on all the SNPs, covariates and PCs at once.
 
     Where several solutions fit equally well, the one with the smallest standardised SNP effects is taken.
-    A binary trait is fitted on its 0/1 scale, and calibrated on leave-one-out predictions.
+    A binary trait is fitted on its 0/1 scale, and calibrated on leave-one-out predictions unless there are groups.
     """
 
     name: ClassVar[str] = "linear"
@@ -33,6 +34,9 @@ class Linear(Model):
             )
         require_square_memory(cohort, snps, "Model linear")
 
+    def calibrates_itself(self, cohort: Cohort, task: Task) -> bool:
+        return can_leave_out_singly(cohort, task) is not None
+
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
         train, y = task.train, task.y[task.train]
         features = Features(cohort, task.snps)
@@ -40,13 +44,13 @@ class Linear(Model):
         span, weighted = np.hstack([parts.basis, parts.u]), y * parts.roots
         residuals = weighted - span @ (weighted @ span)
         effects = parts.expand(weighted @ parts.u / parts.s)
-        if task.binary:
+        if task.binary and (alone := can_leave_out_singly(cohort, task)) is not None:
             # A sample with leverage 1 fits itself alone, so it says nothing about new samples.
             room = 1 - np.sum(span**2, axis=1)
             left_out = np.where(room > 1e-6, y - residuals / parts.roots / np.maximum(room, 1e-6), y.mean())
-            fit = additive_fit(features, task, effects, y, "platt", calibrate(left_out, y))
+            fit = additive_fit(features, task, effects, y, "platt", calibrate(left_out[alone], y[alone]))
         else:
-            fit = additive_fit(features, task, effects, y)
+            fit = additive_fit(features, task, effects, y, "platt" if task.binary else None)
         freedom = len(y) - span.shape[1]
         ve = residuals @ residuals / freedom if freedom > 0 else np.nan
         fit.summary.update(snp_rank=len(parts.s), ve=ve)

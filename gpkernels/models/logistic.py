@@ -14,6 +14,7 @@ from .base import Fit, Model, Need
 _CERTAIN = np.log(1e6)  # fitted log-odds beyond this mean that the likelihood has no maximum
 _PRIOR_SD = 2.5  # of the SNPs' summed log-odds, when it has none
 _FIXED_PENALTY = 1e-3
+_EVENTS_PER_EFFECT = 20  # with this many, maximum likelihood overfits less than a calibration would err
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,11 @@ class Logistic(Model):
     def check(self, cohort: Cohort, task: Task) -> None:
         super().check(cohort, task)
         require_square_memory(cohort, snp_count(cohort, task), "Model logistic")
+
+    def calibrates_itself(self, cohort: Cohort, task: Task) -> bool:
+        y = task.y[task.train]
+        effects = snp_count(cohort, task) + cohort.design(task.train).matrix.shape[1]
+        return min(y.sum(), len(y) - y.sum()) >= _EVENTS_PER_EFFECT * effects
 
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
         train = task.train

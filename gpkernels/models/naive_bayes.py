@@ -1,15 +1,17 @@
 """Naive Bayes on four genotype states, and what it shares with the networks that extend it."""
 
 from abc import abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import ClassVar
 
 import numpy as np
+from scipy.special import expit
 
 from ..analysis.cohort import Cohort, Task
 from ..data.genotypes import Genotypes
+from .additive import centred_fit
 from .base import Fit, Model, Need, Prediction, Predictor
-from .baseline import CovariatesOnly
+from .baseline import fixed_effects_alone
 from .score import LinearScore
 
 
@@ -41,10 +43,10 @@ class BayesClassifier(Model):
         cohort.geno.require_hard_calls(f"Model {self.name}")
 
     @staticmethod
-    def fit_prior(cohort: Cohort, task: Task) -> tuple[LinearScore, Fit]:
-        fit = CovariatesOnly().fit_task(cohort, task, Need.PREDICTOR)
-        assert isinstance(fit.predictor, LinearScore)
-        return fit.predictor, fit
+    def finish(cohort: Cohort, task: Task, predictor: BayesPredictor) -> Fit:
+        score = predictor.log_likelihood_ratio(cohort.view(predictor.snps)[0])
+        prior, fit = centred_fit(cohort, task, predictor.prior, score)
+        return replace(fit, predictor=replace(predictor, prior=prior))
 
 
 @dataclass
@@ -63,6 +65,15 @@ class NaiveBayesTable(BayesPredictor):
         return self.spread(np.sum(shares * deviations**2, axis=1), len(frequencies))
 
 
+def _balanced_classes(task: Task, prior_log_odds: np.ndarray) -> np.ndarray:
+    """Weights of controls and of cases (samples, 2), under which the two have the same mean covariates and PCs.
+
+    A SNP that only marks a covariate then says nothing more. Each class sums to its effective number of samples.
+    """
+    weights = np.column_stack([task.y == 0, task.y == 1]) * expit(prior_log_odds[:, None] * [1, -1])
+    return weights * weights.sum(axis=0) / np.sum(weights**2, axis=0)
+
+
 @dataclass(frozen=True)
 class NaiveBayes(BayesClassifier):
     """Naive Bayes with Laplace smoothing, a missing call being a fourth state."""
@@ -70,12 +81,12 @@ class NaiveBayes(BayesClassifier):
     name: ClassVar[str] = "nb"
 
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
-        geno = cohort.view(task.snps)[0]
-        classes = np.column_stack([task.y == 0, task.y == 1])
+        geno, prior = cohort.view(task.snps)[0], fixed_effects_alone(cohort, task)
+        classes = _balanced_classes(task, prior.from_score(np.zeros(len(task.y)), cohort).prediction)
         totals = classes.sum(axis=0)
         called = [geno.t_dot(classes, indicator).astype(float) for indicator in np.eye(4)[:3]]
         shares = (np.stack([*called, totals - sum(called)], axis=1) + 1) / (totals + 4)
         log_ratios = np.log(shares[..., 1] / shares[..., 0]) * (geno.variances > 0)[:, None]
-        prior, baseline = self.fit_prior(cohort, task)
-        table = NaiveBayesTable(task.snps, prior.encoding, prior, log_ratios.astype(np.float32))
-        return Fit(table, summary=baseline.summary)
+        return self.finish(
+            cohort, task, NaiveBayesTable(task.snps, prior.encoding, prior, log_ratios.astype(np.float32))
+        )

@@ -10,10 +10,16 @@ import numpy as np
 from scipy.special import expit, ndtr
 
 from ..analysis.cohort import Cohort, Design, Task, group_by
-from .base import Prediction, Predictor
+from .base import Prediction, Predictor, describe_fixed
 
 # With `platt`, the prediction is on the trait's 0/1 scale.
 _LINKS = {"logit": expit, "platt": expit, "probit": ndtr}
+
+
+def calibrated(calibration: Sequence[float], prediction: np.ndarray, genetic: np.ndarray) -> np.ndarray:
+    """From an intercept, a slope on the prediction, and perhaps a further slope on its genetic value."""
+    intercept, slope, *further = calibration
+    return intercept + slope * prediction + sum(further) * genetic
 
 
 @dataclass
@@ -22,8 +28,9 @@ class LinearScore(Predictor):
     effects: np.ndarray  # per copy of A1
     fixed: np.ndarray  # per column of the encoding
     pc_effects: np.ndarray
-    link: str | None = None  # probability = link(intercept + slope * prediction)
+    link: str | None = None  # turns the `calibrated` prediction into a probability
     calibration: Sequence[float] = (0.0, 1.0)
+    centre: float = 0.0  # the training cohort's mean of a score that is no sum of centred counts
 
     @classmethod
     def of(
@@ -41,14 +48,20 @@ class LinearScore(Predictor):
         fixed = coefficients[: design.n_covariates]
         return cls(task.snps, design.encoding, effects, fixed, pc_effects, link, calibration)
 
+    def describe(self, design: Design) -> dict:
+        return describe_fixed(design, np.r_[self.fixed, self.pc_effects[design.pcs]])
+
     def from_score(self, score: np.ndarray, cohort: Cohort) -> Prediction:
         """Complete the sum over SNPs into a prediction."""
         structure = cohort.pc_scores @ self.pc_effects if self.uses_pcs else None
-        genetic = score if structure is None else score + structure
+        genetic = score - self.centre + (0 if structure is None else structure)
         prediction = genetic + self.encoding.matrix(cohort.covariates) @ self.fixed
-        intercept, slope = self.calibration
-        probability = None if self.link is None else _LINKS[self.link](intercept + slope * prediction)
-        return Prediction(genetic, prediction, probability, structure, None, self.link in (None, "platt"))
+        chance = None if self.link is None else _LINKS[self.link](calibrated(self.calibration, prediction, genetic))
+        return Prediction(genetic, prediction, chance, structure, None, self.observed_scale)
+
+    @property
+    def observed_scale(self) -> bool:
+        return self.link in (None, "platt")
 
     def predict(self, cohort: Cohort) -> Prediction:
         return self.predict_many([self], cohort)[0]

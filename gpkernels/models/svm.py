@@ -13,7 +13,8 @@ from ..errors import require_between
 from ..kernels import decode
 from ..kernels.cross import CrossProducts, add_cross_products
 from ..runtime import memory_budget, require_memory
-from .base import Fit, Model, Need, Prediction, Predictor, describe_fixed
+from .additive import centred_fit
+from .base import Fit, Model, Need, Prediction, Predictor
 from .score import LinearScore
 
 
@@ -80,6 +81,10 @@ class SVM(Model):
         super().check(cohort, task)
         require_square_memory(cohort, len(task.y), "Model svm")
 
+    def calibrates_itself(self, cohort: Cohort, task: Task) -> bool:
+        """Its inner folds share the kernel."""
+        return True
+
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
         train, others, features = np.flatnonzero(task.train), np.flatnonzero(~task.train), Features(cohort, task.snps)
         norms, gamma = features.squared_lengths, self.svm_gamma / features.count
@@ -94,8 +99,8 @@ class SVM(Model):
         additive = LinearScore.of(task.using(np.empty(0, int)), design, np.empty(0), fixed)
         if task.binary:
             additive.link, additive.calibration = "logit", problem.calibration(cohort)
-        summary = {"support_vectors": np.count_nonzero(dual), "fixed_effects": describe_fixed(design, fixed)}
-        fit = Fit(None, additive.from_score(score, cohort), summary)
+        additive, fit = centred_fit(cohort, task, additive, score)
+        fit.summary["support_vectors"] = np.count_nonzero(dual)
         if need >= Need.PREDICTOR:
             vectors = train[dual != 0]
             support = _encoded(features.geno.subset(samples=vectors))

@@ -26,6 +26,10 @@ class LinearSVM(Model):
         super().check(cohort, task)
         require_linear_memory(cohort, task, "Model svm-linear")
 
+    def calibrates_itself(self, cohort: Cohort, task: Task) -> bool:
+        """Its inner folds share the kernel."""
+        return True
+
     def fit_task(self, cohort: Cohort, task: Task, need: Need) -> Fit:
         train, features = task.train, Features(cohort, task.snps)
         problem = linear_problem(features, task, self.svm_cost)

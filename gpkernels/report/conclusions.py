@@ -56,7 +56,7 @@ def _findings(result: CrossValidation, trait: str) -> Iterator[Finding]:
         scores, best = result.valid(trait, cohort), result.best(trait, cohort)
         shown = [s for s in scores if len(scores) <= _LISTED_IN_FULL or s.recipe.selector in ("none", NESTED)]
         yield from (_finding(s, []) for s in shown)
-        if best.recipe not in [s.recipe for s in shown]:
+        if best.recipe not in [s.recipe for s in shown] and (result.has_signal(trait) or not shown):
             remark = f"best of {len(scores)}, so optimistic" if cohort == CV else "chosen by cross-validation"
             yield _finding(best, [remark])
 
@@ -87,4 +87,9 @@ def conclusion(result: CrossValidation, trait: str) -> Conclusion:
         description += f", h2 = {facts['h2']:.2f}" + " on the 0/1 scale" * result.best(trait).binary
         description += " (mean of the folds)" * ("h2_se" not in facts)
     notes = list(_notes(facts, result.settings["margin"]))
+    if not result.has_signal(trait):
+        tried = len(result.valid(trait, CV))
+        notes.insert(
+            0, "This shows no accuracy beyond chance" + f", allowing for the {tried} cells tried" * (tried > 1)
+        )
     return Conclusion(trait, description, list(_findings(result, trait)), notes)

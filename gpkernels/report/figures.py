@@ -4,6 +4,7 @@ import numpy as np
 
 from ..evaluation.binary import risk_groups, roc_curve
 from ..evaluation.comparison import all_snps
+from ..evaluation.confounders import as_judged, genetic_and_phenotype
 from ..evaluation.recipes import Recipe
 from ..evaluation.results import CrossValidation
 from ..evaluation.scores import CV, Scores
@@ -93,11 +94,11 @@ def fold_distributions(result: CrossValidation, trait: str, cohort: str) -> Char
 
 
 def predicted_against_observed(scores: Scores) -> Chart:
-    parts = [(t.values.genetic_value, t.observed - t.values.prediction) for t in scores.first_round]
-    genetic, residual = np.hstack(parts) if scores.cohort == CV else np.mean(parts, axis=0)
+    parts = [genetic_and_phenotype(as_judged(t.values), t.observed) for t in scores.first_round]
+    genetic, phenotype = np.hstack(parts) if scores.cohort == CV else np.mean(parts, axis=0)
     every, span = -(-len(genetic) // _MOST_POINTS), [genetic.min(), genetic.max()]
     series = [
-        Series(str(scores.recipe), genetic[::every], (genetic + residual)[::every], line=False, radius=1.8),
+        Series(str(scores.recipe), genetic[::every], phenotype[::every], line=False, radius=1.8),
         Series("slope 1", span, span, radius=0, dashes="5 3", colour=INK),
     ]
     title = f"{COHORT_NAMES[scores.cohort]}: predicted against observed"

@@ -47,7 +47,7 @@ def _grid(result: CrossValidation, trait: str, cohort: str) -> dict[str, Any]:
         "title": f"{COHORT_NAMES[cohort]}, {METRIC_NAMES[best.primary]}",
         "models": list(dict.fromkeys(scores.recipe.model for scores in valid)),
         "rows": rows,
-        "best": place(best),
+        "best": place(best) if result.has_signal(trait) else None,
     }
 
 

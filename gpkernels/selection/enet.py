@@ -29,7 +29,7 @@ class ElasticNetSelector(ElasticNetSettings, SeparateSelector):
     name: ClassVar[str] = "enet"
 
     def rank_task(self, cohort: Cohort, task: Task, snps: np.ndarray) -> Ranking:
-        path = self.tuned_path(cohort, task)
+        path = self.tuned_path(cohort, task)[0]
         size = np.abs(path.effects[:, -1]) * np.sqrt(cohort.geno.variances[path.snps])
         entered = Ranking.by_score(path.snps[size > 0], size[size > 0])
         others = np.setdiff1d(snps, entered.order, assume_unique=True)

@@ -47,7 +47,8 @@ def test_sibs_sister_lines_and_samples_alike_at_a_few_snps_are_no_duplicates():
     sisters = np.where(rng.random((203, 600)) < 0.05, 2 - line.repeat(7, axis=0), line.repeat(7, axis=0))
     two_populations = np.repeat([[0], [2]], [100, 103], axis=0) * np.ones(600)
     cohorts = [gpk.Genotypes.from_matrix(x) for x in (sisters, copied(snps=12), two_populations)]
-    for geno in (*cohorts, gpk.simulate(203, 600, family_size=20).genotypes):
+    sibs = [gpk.simulate(203, 600, family_size=20, chromosomes=count).genotypes for count in (1, 10)]
+    for geno in (*cohorts, *sibs):
         assert find_individuals(geno) is None
 
 

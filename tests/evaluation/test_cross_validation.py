@@ -64,14 +64,11 @@ def test_a_given_fold_may_be_called_holdout(small):
     pd.testing.assert_frame_equal(summary("holdout"), summary("test"))
 
 
-@pytest.mark.parametrize(
-    ("inner_folds", "message"),
-    [(1, "--inner-folds must be"), (6, "--inner-folds 6.*at most 5 folds"), (np.int64(3), "Without fold.*not vary")],
-)
+@pytest.mark.parametrize(("inner_folds", "message"), [(1, "--inner-folds must be"), (np.int64(2), "too few to fit on")])
 def test_impossible_inner_folds_are_refused(small, inner_folds, message):
-    cases_in_one_group = (FOLDS == 0) * 1
+    five = small.phenotypes["trait1"].iloc[:5]
     with pytest.raises(gpk.InputError, match=message):
-        gpk.fit(small.genotypes, cases_in_one_group, select="pvalue", sizes=5, groups=FOLDS, inner_folds=inner_folds)
+        gpk.fit(small.genotypes, five, select="pvalue", sizes=5, inner_folds=inner_folds)
 
 
 def test_nothing_compiles_per_fold(small, caplog, as_gpu):

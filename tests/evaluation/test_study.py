@@ -31,6 +31,7 @@ def every_pair(small):
     """A binary trait of pure noise, before and after the labels of fold 0 are reversed."""
     y = noise(1)[:, 0] > 0
     methods = {"models": [make_model(name, QUICK) for name in MODELS], "sizes": [12], "folds": FOLDS}
+    methods["inner_folds"] = 2
     methods["select"] = [make_selector(name, QUICK) for name in [*SELECTORS, "vote:cat+pvalue+relieff"]]
     return [gpk.cross_validate(small.genotypes, labels, **methods) for labels in (y, y ^ (FOLDS == 0))]
 
@@ -65,7 +66,8 @@ def test_a_selected_fold_equals_fitting_on_that_selection(small):
     for (_, recipe), ids in gpk.select(geno, training, sizes=[20, 300, 590]).lists.items():
         alone = gpk.GBLUP().fit(gpk.filter_genotypes(geno, extract=list(ids)), training).fitted[FOLDS == 1]
         found = result.predictions.query(f"fold == '1' and size == '{recipe.size}'")
-        np.testing.assert_allclose(found["prediction"], alone["prediction"], atol=1e-4)
+        slope = gpk.fit(geno, training, select="pvalue", sizes=recipe.size).summary["trait1"]["rescaled_by"]
+        np.testing.assert_allclose(found["genetic_value"], slope * alone["genetic_value"], atol=1e-4)
     assert [row["size"] for row in result.traits["trait1"]["unfilled"]] == ["5000"]
 
 
@@ -182,7 +184,7 @@ def test_an_interrupted_study_resumes_from_its_finished_cells(small, tmp_path, m
 
     def interrupted(*arguments):
         calls.append(None)
-        if len(calls) == 4:
+        if len(calls) == 34:
             raise KeyboardInterrupt
         return fit_task(*arguments)
 
@@ -191,9 +193,10 @@ def test_an_interrupted_study_resumes_from_its_finished_cells(small, tmp_path, m
         with pytest.raises(KeyboardInterrupt):
             study()
         pd.testing.assert_frame_equal(study().predictions, unbroken.predictions)
-        assert len(calls) == 7
+        # Two sizes in three folds, after five inner folds of each, and the fit that was interrupted.
+        assert len(calls) == 2 * 3 * 6 + 1
         study(small.phenotypes["trait1"] + 1)
-        assert len(calls) == 13
+        assert len(calls) == 2 * (2 * 3 * 6) + 1
 
 
 def test_chains_that_advance_together_resume_together(small, tmp_path, monkeypatch):

@@ -74,7 +74,7 @@ def test_ebmc_recovers_a_locus_and_its_partner(data):
     assert summary["network"] == [f"{trait} -> 40", f"{trait}, 40 -> 77"]
     network = [(40,), (40, 77)], (), 4
     expected, _ = posteriors(states, y, *network, learn=False, counts=posteriors(states, y, *network)[1])
-    np.testing.assert_allclose(model.fitted["probability"], expected, atol=1e-5)
+    np.testing.assert_allclose(expit(model.fitted["prediction"]), expected, atol=1e-5)
 
 
 def test_ebmc_finds_a_partner_without_a_marginal_effect(data):

@@ -4,6 +4,7 @@ import statsmodels.api as sm
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import expit
 from scipy.stats import multivariate_normal
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import GradientBoostingClassifier, GradientBoostingRegressor, RandomForestRegressor
@@ -80,7 +81,7 @@ def test_logistic_is_maximum_likelihood(small, few, weights):
     x, train = np.column_stack([np.ones(len(y)), age, centred(few)]), ~np.isnan(hide(y))
     expected = sm.GLM(y[train], x[train], sm.families.Binomial(), var_weights=weights[train]).fit()
     assert_allclose(fit.effects["BETA"], expected.params[2:], atol=1e-6)
-    assert_allclose(fit.fitted["probability"], expected.predict(x), atol=1e-6)
+    assert_allclose(expit(fit.fitted["prediction"]), expected.predict(x), atol=1e-6)
 
 
 @pytest.mark.parametrize("snps", [150, 600])
@@ -89,7 +90,7 @@ def test_separated_logistic_is_ridge(small, snps):
     fit, z = Logistic().fit(geno, y), standardised(geno)
     expected = LogisticRegression(alpha=np.sum(geno.variances > 0) / 2.5**2, tol=1e-10, max_iter=1000).fit(z, y)
     assert next(iter(fit.summary.values()))["separated"]
-    assert_allclose(fit.fitted["probability"], expected.predict_proba(z)[:, 1], atol=1e-4)
+    assert_allclose(expit(fit.fitted["prediction"]), expected.predict_proba(z)[:, 1], atol=1e-4)
 
 
 @pytest.mark.parametrize("model", [Linear(), Logistic(), LDA(ld_shrinkage=0)], ids=lambda model: model.name)

@@ -63,7 +63,7 @@ def test_logistic_fit_matches_scikit_learn(data):
     fitted = ElasticNet(penalty=0.1, l1_ratio=0.5).fit(geno, y).fitted
     settings = {"solver": "saga", "tol": 1e-6, "max_iter": 5000, "random_state": 0}
     peer = linear_model.LogisticRegression(alpha=0.1 * N, l1_ratio=0.5, **settings).fit(z, y)
-    np.testing.assert_allclose(fitted["probability"], peer.predict_proba(z)[:, 1], atol=1e-3)
+    np.testing.assert_allclose(expit(fitted["prediction"]), peer.predict_proba(z)[:, 1], atol=1e-3)
 
 
 @settings(max_examples=8)
@@ -77,7 +77,8 @@ def test_optimality_with_weights_covariates_and_held_out_samples(data, seed, bin
     b, design, w = standardised(path, geno)[:, 0], cohort.design(train).matrix, weights * train / weights[train].sum()
     eta = z @ b + design @ path.fixed[:, 0]
     residual = w * (y - (expit(eta) if binary else eta))
-    ridge = l1 * (1 - l1_ratio) / l1_ratio / (1 if binary else np.sqrt(w @ (y - w @ y) ** 2))
+    about_age = y - np.polyval(np.polyfit(age, y, 1, w=np.sqrt(w)), age)
+    ridge = l1 * (1 - l1_ratio) / l1_ratio / (1 if binary else np.sqrt(w @ about_age**2))
     gradient = (z.T @ residual - ridge * b) / l1
     assert np.abs(gradient).max() < 1.005 and np.abs(design.T @ residual).max() < 0.005 * l1
     np.testing.assert_allclose(gradient[b != 0], np.sign(b[b != 0]), atol=0.005)

@@ -58,7 +58,6 @@ def test_fit_writes_a_file_per_trait_with_the_liability_scale(cli, small, small_
         (["--prevalence", "2%"], "must be a number"),
         (["--prevalence", "trait1=0.1"], "binary traits are 'trait2'"),
         (["--prevalence", 0.1, "--pheno-name", "trait1"], "needs a binary trait"),
-        (["--prevalence", 0.1, "--model", "bayesc"], "--model gblup"),
     ]:
         assert message in cli(*fit, *flags, status=2)
 

@@ -95,3 +95,10 @@ def test_format_2_keeps_the_coding_and_the_coverage():
     model = gpk.load_model(FORMAT_1.parents[1] / "format2/gblup.model")
     assert model.coding == CallCoding(None, True, 7, True) and set(model.coverage.values()) == {0.9}
     pd.testing.assert_frame_equal(predictions(model), read_tsv(FORMAT_1.with_suffix(".pred.tsv")), atol=1e-5)
+
+
+@pytest.mark.parametrize("name", ["trees", "linear-score"])
+def test_format_3_keeps_the_prevalence_the_centre_and_a_second_slope(name):
+    pinned = FORMAT_1.parents[1] / f"format3/{name}.model"
+    expected = read_tsv(pinned.with_suffix(".pred.tsv"))
+    pd.testing.assert_frame_equal(predictions(gpk.load_model(pinned)), expected, atol=1e-5)
