@@ -18,7 +18,7 @@ from gpkernels.data.archive import read_archive, write_archive
 
 PINNED = Path(__file__).parent / "format1"
 NAMES = sorted(path.name for path in PINNED.iterdir() if path.suffix in (".model", ".pca"))
-NAMES += ["../format3/trees.model", "../format3/linear-score.model"]
+NAMES += [f"../format3/{name}.model" for name in ("trees", "linear-score", "rescaled")]
 CALLS = np.arange(72).reshape(3, 24) * 7 % 11 % 3
 COVARIATES = pd.DataFrame({"sex": ["F", "M", "M"], "age": [1, 2, 6]})
 REMOVED = object()

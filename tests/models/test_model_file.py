@@ -97,8 +97,8 @@ def test_format_2_keeps_the_coding_and_the_coverage():
     pd.testing.assert_frame_equal(predictions(model), read_tsv(FORMAT_1.with_suffix(".pred.tsv")), atol=1e-5)
 
 
-@pytest.mark.parametrize("name", ["trees", "linear-score"])
-def test_format_3_keeps_the_prevalence_the_centre_and_a_second_slope(name):
+@pytest.mark.parametrize("name", ["trees", "linear-score", "rescaled"])
+def test_a_format_3_file_still_predicts_the_same(name):
     pinned = FORMAT_1.parents[1] / f"format3/{name}.model"
     expected = read_tsv(pinned.with_suffix(".pred.tsv"))
     pd.testing.assert_frame_equal(predictions(gpk.load_model(pinned)), expected, atol=1e-5)
