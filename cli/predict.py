@@ -44,6 +44,8 @@ def predict(
 
     Example: gpk predict hdl.model --bfile new_litter --out new_litter
     """
+    from gpkernels.data.missing_codes import NO_CODES  # the reader deals with them
+
     run.reads(model_file, *tables.covar or [])
     run.will_write(".pred.tsv")
     if model_file.lower().endswith(_SCORING_SUFFIXES):
@@ -57,7 +59,7 @@ def predict(
     if tables.covar and model.covariates:
         covariates = load_model_covariates(tables, geno, model.covariates)
     run.lap("read")
-    table = model.predict(geno, covariates, min_overlap, trust_coding=trust_coding)
+    table = model.predict(geno, covariates, min_overlap, trust_coding=trust_coding, missing_value=NO_CODES)
     run.lap("compute")
     run.write_table(".pred.tsv", table)
     run.record.update(table.attrs, traits=model.summary)

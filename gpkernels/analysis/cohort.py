@@ -12,11 +12,13 @@ import numpy as np
 import pandas as pd
 
 from ..data.checkpoint import fingerprint
-from ..data.covariates import Encoding, independent_columns
+from ..data.covariates import Encoding, independent_columns, is_factor
 from ..data.frames import align
 from ..data.gcta import Grm
 from ..data.genotypes import Genotypes, centred_table
 from ..data.joining import HasSamples
+from ..data.missing_codes import MissingCodes
+from ..data.traits import label
 from ..data.transforms import normal_scores
 from ..errors import InputError
 from ..runtime import log
@@ -210,10 +212,15 @@ class Cohort:
 
     @classmethod
     def to_predict(
-        cls, aligned: Genotypes, covariates: Any, frequencies: np.ndarray, pc_loadings: np.ndarray | None
+        cls,
+        aligned: Genotypes,
+        covariates: Any,
+        frequencies: np.ndarray,
+        pc_loadings: np.ndarray | None,
+        codes: MissingCodes,
     ) -> Cohort:
         """New samples, described with a training cohort's frequencies and PCs so that none affects another."""
-        cohort = cls(aligned, covariate_table(covariates, aligned), np.ones(aligned.n_samples))
+        cohort = cls(aligned, covariate_table(covariates, aligned, codes), np.ones(aligned.n_samples))
         cohort.frequencies = frequencies
         if pc_loadings is not None and pc_loadings.size:
             cohort.n_pcs, cohort.pc_loadings = pc_loadings.shape[1], pc_loadings
@@ -221,8 +228,18 @@ class Cohort:
         return cohort
 
 
-def covariate_table(covariates: Any, data: HasSamples) -> pd.DataFrame:
+def without_codes(column: pd.Series, codes: MissingCodes, what: str) -> pd.Series:
+    """A Python caller's column, with NaN for the codes that were named. Any other that stands out is refused."""
+    if is_factor(column):
+        return column.mask(column.astype(object).map(label).str.lower().isin(codes.words)) if codes.given else column
+    values = codes.blank(column.to_numpy(float, na_value=np.nan), f"{what} {column.name!r}", from_file=False)
+    return column.mask(np.isnan(values))
+
+
+def covariate_table(covariates: Any, data: HasSamples, codes: MissingCodes) -> pd.DataFrame:
     table = pd.DataFrame(index=range(len(data.samples))) if covariates is None else align(covariates, data, "covariate")
     if np.isinf(table.select_dtypes("number").astype(float)).any(axis=None):
         raise InputError("A covariate has an infinite value. Use NaN for missing.")
+    for name, column in table.items():
+        table[name] = without_codes(column, codes, "Covariate")
     return table

@@ -9,18 +9,18 @@ from typing import Any, TypedDict
 import numpy as np
 import pandas as pd
 
-from ..data.covariates import is_factor, refuse_empty, refuse_measurements_as_text
+from ..data.covariates import refuse_empty, refuse_measurements_as_text
 from ..data.coverage import without_calls
 from ..data.frames import align
 from ..data.gcta import Grm
 from ..data.genotypes import Genotypes, as_genotypes
 from ..data.joining import samples_and_left_out
 from ..data.missing_codes import MissingCodes
-from ..data.traits import Trait, code_trait, label
+from ..data.traits import Trait, code_trait
 from ..data.transforms import TRANSFORMS
 from ..errors import InputError, require_between, require_choice, some
 from ..runtime import log
-from .cohort import Cohort, Task, covariate_table, derive_seed
+from .cohort import Cohort, Task, covariate_table, derive_seed, without_codes
 from .grm import require_variation
 
 
@@ -121,18 +121,9 @@ def check_task(cohort: Cohort, task: Task) -> None:
         raise InputError(f"The covariates determine trait {task.trait!r} exactly. Leave it out of --covar-name.")
 
 
-def without_codes(column: pd.Series, codes: MissingCodes, what: str) -> pd.Series:
-    """A Python caller's column, with NaN for the codes that were named. Any other that stands out is refused."""
-    if is_factor(column):
-        return column.mask(column.astype(object).map(label).str.lower().isin(codes.words)) if codes.given else column
-    values = codes.blank(column.to_numpy(float, na_value=np.nan), f"{what} {column.name!r}", from_file=False)
-    return column.mask(np.isnan(values))
-
-
 def _training_covariates(given: Any, data: Genotypes | Grm, codes: MissingCodes) -> pd.DataFrame:
-    covariates = covariate_table(given, data)
+    covariates = covariate_table(given, data, codes)
     for name, column in covariates.items():
-        covariates[name] = without_codes(column, codes, "Covariate")
         if column.dtype != "category" and not codes.settled:
             refuse_measurements_as_text(covariates[name], f"Covariate {name!r}", 'give it the dtype "category"')
     refuse_empty(covariates, "Covariates")

@@ -45,7 +45,7 @@ class ReplicationCohort:
         match = match_variants(wanted, given.genotypes, given.min_overlap, given.trust_coding)
         geno, sparse = match.genotypes, match.coverage(shares, given.min_overlap * own, "are left out")[1][:, 0]
         self.matching, self.samples = match.report, geno.samples
-        self._aligned, self._covariates = match.genotypes, given.covariates
+        self._aligned, self._covariates, self._codes = match.genotypes, given.covariates, study.missing_codes
         self._cohorts: dict[int, Cohort] = {}
         plain = self.cohort(training.with_pcs(0))
         if len(training.covariates.columns) and not len(plain.covariates.columns):
@@ -91,6 +91,6 @@ class ReplicationCohort:
         """These samples as seen through a training cohort's frequencies and PCs."""
         if training.n_pcs not in self._cohorts:
             self._cohorts[training.n_pcs] = Cohort.to_predict(
-                self._aligned, self._covariates, training.frequencies, training.pc_loadings
+                self._aligned, self._covariates, training.frequencies, training.pc_loadings, self._codes
             )
         return self._cohorts[training.n_pcs]

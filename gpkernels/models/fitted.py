@@ -17,6 +17,7 @@ from ..data.covariates import Encoding
 from ..data.coverage import has_sparse_samples, sample_coverage, too_sparse, variance_shares
 from ..data.genotypes import Genotypes
 from ..data.matching import MIN_OVERLAP, match_variants
+from ..data.missing_codes import MissingCodes
 from ..data.outputs import PathLike
 from ..data.pairing import Wanted
 from ..data.transforms import with_scale
@@ -192,14 +193,20 @@ class FittedModel:
         self.coverage = dict(zip(self.predictors, own.clip(_LEAST_COVERAGE, 1).tolist()))
 
     def predict(
-        self, genotypes: Any, covariates: Any = None, min_overlap: float = MIN_OVERLAP, *, trust_coding: bool = False
+        self,
+        genotypes: Any,
+        covariates: Any = None,
+        min_overlap: float = MIN_OVERLAP,
+        *,
+        trust_coding: bool = False,
+        missing_value: Any = None,
     ) -> pd.DataFrame:
         """A row per sample and trait. `attrs["matching"]` says how the variants were matched.
 
         A plain matrix must have the training SNPs, in order. Its frequencies, and a marker table's, must fit those
         in training, unless `trust_coding`. A sample whose `coverage` is below `min_overlap` times that of the
         training samples gets NaN. Without `covariates`, or for a missing value or unseen level, `prediction` takes
-        the training average, and the column `covariates` says so.
+        the training average, and the column `covariates` says so. `missing_value` names their codes, as in training.
         """
         self.require_predictors()
         frequencies = self.variants["A1_FREQ"].to_numpy()
@@ -212,7 +219,9 @@ class FittedModel:
         own = np.array([self.coverage[trait] for trait in self.predictors])
         wanted = Wanted(self.variants, frequencies, importance, self.coding, own.min())
         match = match_variants(wanted, genotypes, min_overlap, trust_coding)
-        cohort = Cohort.to_predict(match.genotypes, covariates, frequencies, self.pc_loadings)
+        cohort = Cohort.to_predict(
+            match.genotypes, covariates, frequencies, self.pc_loadings, MissingCodes.of(missing_value)
+        )
         averaged = report_covariates(cohort, [predictor.encoding for predictor in predictors])
         values = predict_all(predictors, cohort)
         table = pd.concat([prediction_table(cohort.samples, *pair) for pair in zip(self.predictors, values)])

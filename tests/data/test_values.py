@@ -211,3 +211,12 @@ def test_a_workbook_is_read_from_the_sheet_that_lists_the_samples():
 def test_encodings(encoding, pens):
     pd.DataFrame({"IID": IDS, "pen": pens * 100}).to_csv("t.csv", index=False, encoding=encoding)
     assert gpk.read_covariates("t.csv", COHORT)["pen"].tolist() == pens * 100
+
+
+def test_a_code_among_the_covariates_of_candidates_is_no_measurement(small):
+    geno, age = small.genotypes, np.arange(203) % 7 + 20.0
+    model, coded = gpk.GBLUP().fit(geno, small.phenotypes, covariates=age), np.r_[-999, age[1:]]
+    with pytest.raises(gpk.InputError, match="-999 in 1 rows"):
+        model.predict(geno, coded)
+    expected = model.predict(geno, np.r_[np.nan, age[1:]])
+    pd.testing.assert_frame_equal(model.predict(geno, coded, missing_value=-999), expected)
