@@ -63,12 +63,12 @@ def test_predict_names_a_coding_unlike_the_training_one(cli):
     cohort.phenotypes[["trait1"]].to_csv("y.csv")
     cli("fit", "--marker-table", "all.csv", "--marker-coding", "0/1", "--pheno", "y.csv", "--out", "m")
 
-    def predict(name, coding):
-        return cli("predict", "m.model", "--marker-table", f"{name}.csv", "--marker-coding", coding)
+    def predict(name, coding, status=2):
+        return cli("predict", "m.model", "--marker-table", f"{name}.csv", "--marker-coding", coding, status=status)
 
     for name in ("all", "one"):
-        assert "Warning" not in predict(name, "0/1")
-        assert all("the same coding" in predict(name, wrong) for wrong in ("0/1/2", "-1/0/1"))
+        assert "Warning" not in predict(name, "0/1", status=0)
+        assert all("--marker-coding" in predict(name, wrong) for wrong in ("0/1/2", "-1/0/1"))
     assert "count the same allele" in predict("other_allele", "0/1")
 
 
