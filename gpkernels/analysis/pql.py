@@ -6,10 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import expit
 
-from ..kernels.algebra import Array, fetch, product
+from ..kernels.algebra import Array, fetch
 from ..runtime import progress
 from .logistic import fit_logistic
-from .precision_matrix import Precision
+from .precision_matrix import Precision, times
 
 _MAX_STEPS = 100
 _MAX_LOGIT = 25.0  # covariates that separate some samples would send theirs to infinity
@@ -29,7 +29,7 @@ def dense_step(
     """Solve the linear mixed model of the working response, and take an average-information step in tau."""
     precision = Precision.of(relationships, tau, weights, fixed)
     pz = precision @ working
-    kpz = fetch(product(relationships, pz))
+    kpz = fetch(times(relationships, pz))
     trace = precision.trace_with(relationships, tau, weights)
     proposal = tau + (pz @ kpz - trace) / max(kpz @ (precision @ kpz), 1e-12)
     tau = min(proposal, 2 * tau + 1) if proposal > 1e-6 else 0.0

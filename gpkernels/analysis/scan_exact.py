@@ -39,8 +39,9 @@ def _strips(xp: ModuleType, triangle: Array, places: Array, *, count: int) -> li
     """The triangle over the padded cohort, where `places` are -1 outside training, so that all sets share a program."""
     width, strips = len(places) // count, []
     for stop in range(width, len(places) + 1, width):
-        rows, columns = places[:stop, None], places[stop - width : stop]
-        strips.append(xp.where((rows >= 0) & (columns >= 0), triangle[rows, columns], 0).astype(np.float32))
+        rows, columns = places[:stop], places[stop - width : stop]
+        part = xp.take(triangle.T[columns], rows, axis=1).astype(np.float32) * (rows >= 0) * (columns[:, None] >= 0)
+        strips.append(part.T.copy())
     return strips
 
 

@@ -17,6 +17,7 @@ from .cohort import Cohort, Task, among_all
 from .firth import SnpRegressions
 from .p_values import chi_square_of
 from .pql import PqlFit, dense_step, fit_pql
+from .precision_matrix import rounded_if_safe
 from .scan_calibrated import calibrate_last_step, calibrated_scores, iterative_step, scores_by_part
 from .scan_exact import among, triangular_scores
 from .scan_hits import hits_of, large_hits
@@ -77,7 +78,10 @@ def _describe(fit: PqlFit) -> dict[str, Any]:
 def _fit(kernel: Kernel, task: Task, dense: bool, start: np.ndarray | None = None) -> PqlFit:
     train = task.train
     fixed, y = kernel.cohort.design(train).matrix[train], task.y[train]
-    step: Any = partial(dense_step, among(kernel, train), fixed) if dense else partial(iterative_step, kernel, train)
+    step: Any = partial(iterative_step, kernel, train)
+    if dense:
+        matrix = among(kernel, train)
+        step = partial(dense_step, matrix if start is None else rounded_if_safe(matrix, start[0] / 4), fixed)
     fit = fit_pql(step, fixed, y, _NEAR_ENOUGH if start is not None else 1e-5 if dense else 1e-3, start)
     if not fit.converged:
         log.warning(f"The logistic mixed model did not converge for {task.trait}; its tests may be unreliable")

@@ -23,7 +23,7 @@ _AT_ONCE = 256
 _STEP = 0.125  # in the logarithm of the ratio
 _LEAST_RATIO = 1e-4  # times the scale of K, this stands for no genetic variance
 # A first-order step errs by about its square.
-_SMALL_CHANGE, _SMALL_STEP = 0.02, 0.5
+_SMALL_CHANGE, _SMALL_STEP = 0.05, 0.5
 _LARGE_SHARE, _MOST_ITERATED = 0.01, 64
 
 
@@ -108,8 +108,10 @@ def _forms(
 ) -> Array:
     """x'Px, x'Py, x'PKPx and x'PKPy."""
     x = filled(x, count)[:, rows]
-    px = (x @ triangle) @ triangle.T - (x @ basis) @ basis.T
-    return xp.stack([xp.sum(x * px, axis=1), x @ py, xp.sum(px * (px @ matrix), axis=1), px @ k_py])
+    px = (x.astype(triangle.dtype) @ triangle) @ triangle.T - (x @ basis) @ basis.T
+    return xp.stack(
+        [xp.sum(x * px, axis=1), x @ py, xp.sum(px * (px.astype(matrix.dtype) @ matrix), axis=1), px @ k_py]
+    )
 
 
 def refit_nearby(cohort: Cohort, snps: np.ndarray, tests: Association, fit: DenseFit) -> bool:

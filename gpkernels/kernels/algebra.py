@@ -95,8 +95,9 @@ def inverse_factor(matrix: Array) -> Array:
         return jax.scipy.linalg.solve_triangular(jnp.linalg.cholesky(matrix), jnp.eye(len(matrix)), lower=True)
     from scipy.linalg import lapack
 
-    factor, failed = lapack.dpotrf(matrix.T, overwrite_a=True)
-    return np.full_like(matrix, np.nan) if failed else lapack.dtrtri(factor, overwrite_c=True)[0].T
+    cholesky, invert = lapack.get_lapack_funcs(("potrf", "trtri"), [matrix])
+    factor, failed = cholesky(matrix.T, overwrite_a=True)
+    return np.full_like(matrix, np.nan) if failed else invert(factor, overwrite_c=True)[0].T
 
 
 def eigh(matrix: Array) -> tuple[Array, Array]:

@@ -62,7 +62,8 @@ def test_a_hit_has_its_variances_refitted(herd, loco, solver):
     row, train = gpk.gwas(geno, y, loco=loco, solver=solver, chr=[1]).table.iloc[0], ~np.isnan(y)
     k = gpk.grm(geno.subset(snps=slice(200 * loco, None))).matrix[train][:, train]
     beta, se = refitted(centred(geno, train)[train, 0], y[train], k)
-    # Iterating leaves an eighth of a standard error in the ratio. A first-order step leaves 2% squared, and a little.
+    # Iterating leaves an eighth of a standard error in the ratio.
+    # A first-order step leaves 5% squared of the statistic, and half that of its root.
     tolerance = 0.02 if solver == "iterative" else 2e-3
     assert row["P"] < 1e-10
     assert (row["BETA"], row["SE"]) == pytest.approx((beta, se), rel=tolerance)
