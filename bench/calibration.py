@@ -178,7 +178,10 @@ def accuracy(run: Run) -> Cells:
     traits, family = run.population.traits(run.rng, run.count(40)), run.design.families(TRAINING)
     plans = {
         "10 folds": {"folds": 10, "groups": run.design.groups},
-        "one test set": {"folds": pd.Series("1", traits.values.index[:TRAINING]).where(family % 10 < 3)},
+        "one test set": {
+            "folds": pd.Series("1", traits.values.index[:TRAINING]).where(family % 10 < 3),
+            "groups": run.design.groups,
+        },
     }
     found: dict[str, list] = defaultdict(list)
     for plan, options in plans.items():

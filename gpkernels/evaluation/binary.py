@@ -16,6 +16,8 @@ class Pooled(NamedTuple):
     score: np.ndarray  # the genetic value
     probability: np.ndarray
     stratum: np.ndarray | None = None  # cases are compared only with the controls that share it
+    groups: np.ndarray | None = None  # whose samples are not independent
+    overlap: float = 1.0  # how many times the variance grows because the models share training samples
 
 
 def _placements(score: np.ndarray, observed: np.ndarray) -> list[np.ndarray]:
@@ -44,13 +46,20 @@ def _stratified_placements(pooled: Pooled) -> list[np.ndarray]:
 
 
 def delong(pooled: Pooled, minus: Pooled | None = None) -> tuple[Interval, float]:
-    """The AUC, or its paired difference, with the interval and p-value of DeLong et al. (1988)."""
+    """The AUC, or its paired difference, with the interval and p-value of DeLong et al. (1988).
+
+    A group's terms are added before they are squared (Obuchowski 1997).
+    """
     if min(pooled.observed.sum(), (1 - pooled.observed).sum()) < 2:
         return Interval(np.nan, np.nan, np.nan), np.nan
     parts = _stratified_placements(pooled)
     if minus is not None:
         parts = [own - other for own, other in zip(parts, _stratified_placements(minus))]
-    value, error = parts[0].mean(), np.sqrt(sum(part.var(ddof=1) / len(part) for part in parts))
+    terms = np.zeros(len(pooled.observed))
+    for part, outcome in zip(parts, (1, 0)):
+        terms[pooled.observed == outcome] = (part - part.mean()) / np.sqrt(len(part) * (len(part) - 1))
+    terms = terms if pooled.groups is None else np.bincount(pooled.groups, terms)
+    value, error = parts[0].mean(), np.sqrt(pooled.overlap * terms @ terms)
     distance = abs(value - (0.5 if minus is None else 0))
     p_value = 2 * ndtr(-distance / error) if error else float(distance == 0)
     return Interval(value, max(value - _Z * error, -1.0 * (minus is not None)), min(value + _Z * error, 1)), p_value

@@ -44,7 +44,7 @@ def collect_scores(
 ) -> list[Scores]:
     """The one place where predictions meet held-out phenotypes."""
     ids = study.cohort.samples[["FID", "IID"]]
-    groups = np.arange(len(ids)) if plan.groups is None else plan.groups
+    groups = np.arange(len(ids)) if study.cohort.groups is None else study.cohort.groups
     shares: dict[str, list[float]] = {}
     for split in splits:
         if not split.final:
@@ -95,7 +95,7 @@ def _add_ceilings(
     b = {name: estimate_b(cohort, other, study.seed) for name, other in list(tested.items())[len(given) :]}
     b = dict(zip(tested, given)) | b
     for trait, statistics in heritabilities(cohort, study.tasks).items():
-        result.traits[trait].update({name: statistics[name] for name in ("vg", "ve", "h2", "h2_se")})
+        result.traits[trait].update({name: statistics[name] for name in ("vg", "ve", "h2", "h2_se", "h2_interval")})
         result.traits[trait]["ceiling"] = {name: ceiling(statistics["h2"], value) for name, value in b.items()}
 
 

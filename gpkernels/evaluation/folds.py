@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..analysis.cohort import Cohort, Task, derive_seed
-from ..analysis.groups import deal, label_codes
+from ..analysis.groups import deal, group_codes, label_codes
 from ..analysis.study import check_task
 from ..errors import InputError, require_between, some
 from ..runtime import log
@@ -37,12 +37,16 @@ def _given_folds(labels: Any, cohort: Cohort) -> tuple[np.ndarray, list[str]]:
     return codes, names
 
 
+def _spans_folds(groups: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Per sample, whether its group has members in several folds."""
+    return np.bincount(np.unique(np.column_stack([groups, codes]), axis=0)[:, 0])[groups] > 1
+
+
 def _duplicates_to_hold_out(codes: np.ndarray, individuals: np.ndarray | None) -> np.ndarray | None:
     """The `groups` for given folds. These stay as another program would use them, unless that could flatter them."""
     if individuals is None:
         return None
-    folds_spanned = np.bincount(np.unique(np.column_stack([individuals, codes]), axis=0)[:, 0])
-    if not (divided := np.sum((folds_spanned[individuals] > 1) & (codes >= 0))):
+    if not (divided := np.sum(_spans_folds(individuals, codes) & (codes >= 0))):
         return None
     harmless = divided <= _HARMLESS_SHARE * np.sum(codes >= 0)
     outcome = "That is too few to matter, so the folds stay as given" if harmless else "It leaves that fold's training"
@@ -113,10 +117,16 @@ def plan_folds(cohort: Cohort, folds: Any, repeats: int, holdout: float | None) 
     if isinstance(folds, int | np.integer):
         return FoldPlan(int(folds), repeats, cohort.groups, holdout, cohort.seed)
     codes, names = _given_folds(folds, cohort)
-    if repeats > 1 or cohort.group_labels is not None:
-        raise InputError("Given folds are fixed, so --repeats and --groups cannot apply. Use --folds K with them.")
+    if repeats > 1:
+        raise InputError("Given folds are fixed, so --repeats cannot apply. Use --folds K with it.")
+    labels = group_codes(cohort.group_labels, cohort.data)
+    if labels is not None and (divided := _spans_folds(labels, codes)).any():
+        raise InputError(
+            f"The given folds divide the --groups of {some(cohort.samples['IID'][divided], 3)}. Give each group one "
+            "fold, draw them with --folds K, or leave out --groups."
+        )
     if unassigned := np.sum(codes < 0):
         log.info(f"{unassigned:,} samples are in no fold, so they are always in training")
     # A holdout is drawn, so then there are no other program's folds to keep to.
-    groups = cohort.individuals if holdout else _duplicates_to_hold_out(codes, cohort.individuals)
+    groups = cohort.groups if holdout else _duplicates_to_hold_out(codes, cohort.individuals)
     return FoldPlan((codes, names), repeats, groups, holdout, cohort.seed)

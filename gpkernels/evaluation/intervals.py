@@ -14,15 +14,16 @@ class Interval(NamedTuple):
     high: float
 
 
-def corrected_interval(values: np.ndarray, test_share: float) -> Interval:
+def corrected_interval(values: np.ndarray, test_share: float, hidden: float = 0.0) -> Interval:
     """Nadeau and Bengio's (2003) interval for a mean over folds. `test_share` is test over training size.
 
-    Training sets overlap, so the variance of the mean is s^2 (1/folds + test_share), not s^2 / folds.
+    Training sets overlap, so the variance of the mean is s^2 (1/folds + test_share), not s^2 / folds. `hidden` is any
+    variance of the mean that the folds' spread cannot show.
     """
     values = values[~np.isnan(values)]
     if len(values) < 2:
         return Interval(values.mean() if len(values) else np.nan, np.nan, np.nan)
-    half = stdtrit(len(values) - 1, 0.975) * np.sqrt(values.var(ddof=1) * (1 / len(values) + test_share))
+    half = stdtrit(len(values) - 1, 0.975) * np.sqrt(values.var(ddof=1) * (1 / len(values) + test_share) + hidden)
     return Interval(values.mean(), values.mean() - half, values.mean() + half)
 
 

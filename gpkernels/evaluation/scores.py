@@ -76,13 +76,24 @@ class Scores:
         measured = [measure(test.values, test.observed, self.binary, counts) for test in self.tests]
         return {name: np.mean([metrics[name] for metrics in measured], axis=0) for name in self.per_fold}
 
+    def _brier_variance_from_cases(self) -> float:
+        """Folds get equal shares of cases, so their spread says nothing of that share's own error."""
+        observed, squares = self.pooled.observed, (self.pooled.probability - self.pooled.observed) ** 2
+        if not np.ptp(observed):
+            return 0.0
+        gap = squares[observed == 1].mean() - squares[observed == 0].mean()
+        return float(
+            np.sum(np.bincount(np.asarray(self.pooled.groups), gap * (observed - observed.mean()) / len(observed)) ** 2)
+        )
+
     def interval(self, metric: str, minus: "Scores | None" = None) -> Interval:
         """For the mean, or for its paired difference from another recipe's."""
         if self.cohort == CV and len(self.per_fold[metric]) > 1:
             if minus is not None:
                 return corrected_interval(self.per_fold[metric] - minus.per_fold[metric], self.test_share)
             possible = _RANGES.get(metric.partition("_")[0], (None, None))
-            return Interval(*np.clip(corrected_interval(self.per_fold[metric], self.test_share), *possible))
+            hidden = self._brier_variance_from_cases() if metric == "brier" else 0.0
+            return Interval(*np.clip(corrected_interval(self.per_fold[metric], self.test_share, hidden), *possible))
         return bootstrap_interval(self._resampled[metric] - (0 if minus is None else minus._resampled[metric]))
 
     def beats_chance(self, tried: int = 1) -> bool:
@@ -101,6 +112,10 @@ class Scores:
         tests = self.first_round
         columns = zip(*((t.observed, ranking_score(as_judged(t.values)), t.values.probability) for t in tests))
         pooled = Pooled(*(np.concatenate(c) if self.cohort == CV else np.mean(c, axis=0) for c in columns))
+        folds = tests if self.cohort == CV else tests[:1]
+        groups = self.groups[np.concatenate([test.samples for test in folds])]
+        # Nadeau and Bengio's variance over that of independent folds.
+        pooled = pooled._replace(groups=groups, overlap=1 + len(folds) * self.test_share * (len(folds) > 1))
         if all(test.values.new_level is None for test in tests):
             return pooled
         levels = [np.zeros(len(t.samples), int) if t.values.new_level is None else t.values.new_level for t in tests]

@@ -74,7 +74,7 @@ def _section(result: CrossValidation, trait: str) -> dict[str, Any]:
         "folded": {
             "DeLong intervals and Hosmer-Lemeshow tests": (
                 own(result.binary),
-                "On pooled predictions. DeLong's interval takes the models as given, so in cv it is too narrow.",
+                "On pooled predictions. DeLong's interval allows for groups and for overlapping training sets.",
             ),
             "Paired differences": (
                 own(result.comparisons),

@@ -7,6 +7,7 @@ from numpy.testing import assert_allclose
 from sklearn.metrics import roc_auc_score
 
 import gpkernels as gpk
+from gpkernels.evaluation import binary
 from gpkernels.evaluation.methods import make_model
 from gpkernels.models.registry import MODELS
 from tests.classifier_support import QUICK, traits
@@ -126,3 +127,29 @@ def test_a_best_cell_and_a_smallest_size_are_named_only_where_there_is_signal(sm
     gpk.write_report(result, tmp_path / "r.html")
     page = (tmp_path / "r.html").read_text()
     assert {"Smallest size" in page, 'class="best"' in page, "no accuracy beyond chance" not in page} == {signal}
+
+
+def test_copies_in_one_group_do_not_narrow_delong_s_interval():
+    rng = np.random.default_rng(0)
+    risk = rng.random(400)
+    once = binary.Pooled((rng.random(400) < risk) * 1.0, risk, risk)
+    thrice = binary.Pooled(*(np.tile(column, 3) for column in once[:3]), groups=np.arange(1200) % 400)
+    width, same, doubled = (np.ptp(binary.delong(p)[0]) for p in (once, thrice, once._replace(overlap=4.0)))
+    assert same == pytest.approx(width, rel=1 / 200) and doubled == pytest.approx(2 * width)
+
+
+def test_the_brier_interval_of_a_rare_disease_has_the_error_of_its_prevalence(small):
+    """Without signal, the score is p (1 - p), whose error is (1 - 2p) times that of p."""
+    case = np.arange(203) % 20 == 7
+    [scores] = gpk.cross_validate(small.genotypes, case, folds=5).scores
+    mean, _, high = scores.interval("brier")
+    assert high - mean > 1.96 * (1 - 2 * case.mean()) * case.std() / 203**0.5
+
+
+def test_a_given_test_set_is_resampled_by_group(small):
+    y, family = small.phenotypes["trait1"].to_numpy(), np.arange(203) // 7
+    folds = np.where(family < 8, 1, np.nan)
+    [scores] = gpk.cross_validate(small.genotypes, y, folds=folds, groups=family).scores
+    assert len(set(scores.groups[scores.tests[0].samples])) == 8
+    with pytest.raises(gpk.InputError, match="divide the --groups"):
+        gpk.cross_validate(small.genotypes, y, folds=np.arange(203) % 2, groups=family)
