@@ -111,11 +111,11 @@ class Scores:
         """Of a binary trait. Where several models predict the same samples, their predictions are averaged."""
         tests = self.first_round
         columns = zip(*((t.observed, ranking_score(as_judged(t.values)), t.values.probability) for t in tests))
-        pooled = Pooled(*(np.concatenate(c) if self.cohort == CV else np.mean(c, axis=0) for c in columns))
+        observed, score, risk = (np.concatenate(c) if self.cohort == CV else np.mean(c, axis=0) for c in columns)
         folds = tests if self.cohort == CV else tests[:1]
         groups = self.groups[np.concatenate([test.samples for test in folds])]
         # Nadeau and Bengio's variance over that of independent folds.
-        pooled = pooled._replace(groups=groups, overlap=1 + len(folds) * self.test_share * (len(folds) > 1))
+        pooled = Pooled(observed, score, risk, None, groups, 1 + len(folds) * self.test_share * (len(folds) > 1))
         if all(test.values.new_level is None for test in tests):
             return pooled
         levels = [np.zeros(len(t.samples), int) if t.values.new_level is None else t.values.new_level for t in tests]
