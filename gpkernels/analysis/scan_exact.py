@@ -112,9 +112,11 @@ def _rotation(xp: ModuleType, features: Array, d: Array, weights: Array, *, widt
 
 
 @algebra
-def _fixed_basis(xp: ModuleType, rotation: Array, d: Array, fixed: Array, ratio: float) -> Array:
-    root = 1 / xp.sqrt(1 + ratio * d)[:, None]
-    return (rotation @ (xp.linalg.qr(rotation.T @ fixed * root)[0] * root)).astype(np.float32)
+def _fixed_bases(xp: ModuleType, rotation: Array, fixed: Array, scales: Array) -> Array:
+    """B (fits, padded samples, fixed effects) for each column of `scales`."""
+    roots = xp.sqrt(scales.T)[:, :, None]
+    rotated = xp.linalg.qr(rotation.T @ fixed * roots)[0] * roots
+    return xp.tensordot(rotation, rotated, (1, 1)).swapaxes(0, 1).astype(np.float32)
 
 
 def rotated_scores(
@@ -132,8 +134,10 @@ def rotated_scores(
     (geno, table), d = scanned(cohort, snps, counts.frequency), spectrum.d
     rotation = _rotation(spectrum.features, d, spectrum.root_weights**2, width=geno.stream.width)
     fixed = send(geno.pad_samples(among_all(cohort.design(train).matrix[train], train), float))
-    bases = [fetch(_fixed_basis(rotation, d, fixed, np.float64(ratio)))[: geno.n_samples] for ratio, _ in fits]
     scales = 1 / (1 + np.outer(fetch(d), [ratio for ratio, _ in fits]))
+    step = max(2**24 // fixed.size, 1)
+    parts = (fetch(_fixed_bases(rotation, fixed, scales[:, k : k + step])) for k in range(0, len(fits), step))
+    bases = [basis[: geno.n_samples] for part in parts for basis in part]
     shared, tile = (single(rotation), scales.astype(np.float32)), geno.stream.tile_rows(at_least=512)
     columns = [py for _, py in fits], bases, [counts] * len(fits)
     return zip(*score_sums(geno, kernels.rotated_sums, (table,), *columns, shared, tile))

@@ -25,6 +25,8 @@ from .scan_logistic import saddlepoint_log_p, some_at_a_time
 from .spectrum import Kernel
 
 _LARGE_EFFECT = 1.0  # log odds per allele, beyond which one step from zero is far off
+_MOST_REFITTED = 32  # fixed effects; beyond it they are only taken out of the SNP, as their cost goes with the square
+_MODERATE_LOGIT = 9.0
 _NEAR_ENOUGH = 0.03  # the largest change of a probability in the last step; the next would be about its square
 
 
@@ -46,6 +48,9 @@ def _estimate_hits(cohort: Cohort, snps: np.ndarray, tests: Association, logit: 
     """
     train = tests.task.train
     fixed, y = cohort.design(train).matrix[train], tests.task.y[train]
+    root, basis = np.sqrt(expit(logit) * expit(-logit) + 1e-12), np.empty((len(y), 0))
+    if fixed.shape[1] > _MOST_REFITTED:
+        fixed, basis = fixed[:, :1], np.linalg.qr(fixed * root[:, None])[0]
     large = np.flatnonzero((np.abs(tests.beta) > _LARGE_EFFECT) & (tests.status > Status.OK))
     for part in some_at_a_time("Estimating large effects", np.union1d(hits_of(tests), large), fixed):
         geno, table = scanned(cohort, snps[part], tests.counts.frequency[part])
@@ -53,6 +58,7 @@ def _estimate_hits(cohort: Cohort, snps: np.ndarray, tests: Association, logit: 
         x = fetch(decode_tile(geno.stream.on_device(room), pad_rows(table, room)))[rows, : len(train)][:, train].astype(
             float
         )
+        x -= (x * root) @ basis @ basis.T / root
         problem = SnpRegressions(fixed, y, x, np.ones(x.shape, bool), logit)
         fit, variance = problem.fit(start, rows, firth=True), tests.se[part].astype(float) ** 2
         absorbed = np.maximum(variance - problem.variance_at(start), 0)
@@ -81,7 +87,10 @@ def _fit(kernel: Kernel, task: Task, dense: bool, start: np.ndarray | None = Non
     step: Any = partial(iterative_step, kernel, train)
     if dense:
         matrix = among(kernel, train)
-        step = partial(dense_step, matrix if start is None else rounded_if_safe(matrix, start[0] / 4), fixed)
+        # A step divides by the weights, which vanish where a covariate separates some samples.
+        if start is not None and np.abs(start[1:]).max() < _MODERATE_LOGIT:
+            matrix = rounded_if_safe(matrix, start[0] / 4)
+        step = partial(dense_step, matrix, fixed)
     fit = fit_pql(step, fixed, y, _NEAR_ENOUGH if start is not None else 1e-5 if dense else 1e-3, start)
     if not fit.converged:
         log.warning(f"The logistic mixed model did not converge for {task.trait}; its tests may be unreliable")
@@ -110,10 +119,12 @@ def exact(kernel: Kernel, snps: np.ndarray, tasks: list[Task]) -> list[Associati
     return nearby(kernel, snps, tasks, [None] * len(tasks))
 
 
-def iterative(kernel: Kernel, snps: np.ndarray, tasks: list[Task]) -> list[Association]:
+def iterative(
+    kernel: Kernel, snps: np.ndarray, tasks: list[Task], start: np.ndarray | None = None
+) -> list[Association]:
     cohort, result = kernel.cohort, []
     for task, counts in zip(tasks, count_calls(cohort.view(snps)[0], tasks)):
-        fit = _fit(kernel, task, False)
+        fit = _fit(kernel, task, False, start)
         calibration = calibrate_last_step(fit.precision[0], snps)
         [scores] = calibrated_scores(cohort, snps, counts, [calibration], [_residual(task, fit)])
         result.append(_tests(cohort, snps, task, counts, scores, fit))
@@ -134,5 +145,7 @@ def all_at_once(genome: Genome, parts: list[Part], tasks: list[Task]) -> Iterato
             without = PqlFit(fit.tau * genome.share_left(part.group), logit, None, fit.converged)
             tests = _tests(cohort, part.snps, task, own[i], scores, without)
             # A major gene shapes the working model itself, so its chromosome needs one of its own.
-            results += iterative(genome.without(part.group), part.snps, [task]) if len(large_hits(tests)) else [tests]
+            if len(large_hits(tests)):
+                [tests] = iterative(genome.without(part.group), part.snps, [task], np.append(without.tau, logit))
+            results.append(tests)
         yield i, _describe(fit) | calibration.summary, results

@@ -76,10 +76,11 @@ def write_pgs(model: FittedModel, path: PathLike, trait: str | None = None, geno
     if (described := ~as_rsid & (ids != ".")).any():
         table["variant_description"] = (OWN_ID + ids).where(described, "")
     (constant,), name = _constants(variants, weights), " ".join(trait.split())
+    scale = model.summary[trait].get("scale")
     header = [
         f"###PGS CATALOG SCORING FILE - model {model.model} from gpkernels {__version__}",
         "#format_version=2.0",
-        f"##Subtract {constant!r} from the score to get the genetic value",
+        f"##Subtract {constant!r} from the score to get the genetic value" + f" on the {scale} scale" * bool(scale),
         f"#pgs_id={name}",
         f"#pgs_name={name}",
         f"#trait_reported={name}",

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from scipy import optimize, stats
 
 import gpkernels as gpk
-from gpkernels.analysis import chromosomes_out, scan_lmm, scan_mixed
+from gpkernels.analysis import chromosomes_out, scan_glmm, scan_lmm, scan_mixed
 from gpkernels.analysis import gwas as scans
 from gpkernels.analysis.p_values import neg_log10_p, statistic_of
 from gpkernels.analysis.study import prepare_study
@@ -212,3 +212,16 @@ def test_hits_sifted_on_the_device_are_those_of_the_whole_scan(small, as_gpu, mo
     for trait, p in whole.table.groupby("trait")["P"]:
         middle = stats.chi2.isf(np.sort(p.dropna())[p.count() // 2 + np.array([1, -1])], 1) / stats.chi2.median(1)
         assert 0.998 * middle[0] <= hits.summary[trait]["inflation"] <= 1.002 * middle[1]
+
+
+def test_many_small_herds_leave_a_binary_scan_converged_and_its_hit_estimated(herd, monkeypatch):
+    """Some herds have no case, so their weights vanish."""
+    geno, y = herd
+    case = np.where(np.isnan(y), np.nan, y > np.nanquantile(y, 0.75))
+    herds = pd.DataFrame({"herd": (np.arange(N) // 12).astype(str)}, geno.samples["IID"])
+    assert (pd.Series(case).groupby(np.arange(N) // 12).sum() == 0).any()
+    scan = gpk.gwas(geno, case, covariates=herds, chr=[1])
+    assert scan.summary["trait"]["without_chromosome"]["1"]["converged"] and scan.table["P"][0] < 1e-4
+    monkeypatch.setattr(scan_glmm, "_MOST_REFITTED", N)
+    refitted_too = gpk.gwas(geno, case, covariates=herds, chr=[1]).table.iloc[0]
+    assert scan.table["BETA"][0] == pytest.approx(refitted_too["BETA"], abs=float(refitted_too["SE"]) / 2)
