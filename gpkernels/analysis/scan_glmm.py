@@ -46,13 +46,15 @@ def _estimate_hits(cohort: Cohort, snps: np.ndarray, tests: Association, logit: 
 
     Along x, the random effect is a nuisance of variance 1 / x'Px - 1 / x'Wx, estimated as that times the score.
     """
+    large = np.flatnonzero((np.abs(tests.beta) > _LARGE_EFFECT) & (tests.status > Status.OK))
+    if not len(wanted := np.union1d(hits_of(tests), large)):
+        return
     train = tests.task.train
     fixed, y = cohort.design(train).matrix[train], tests.task.y[train]
     root, basis = np.sqrt(expit(logit) * expit(-logit) + 1e-12), np.empty((len(y), 0))
     if fixed.shape[1] > _MOST_REFITTED:
         fixed, basis = fixed[:, :1], np.linalg.qr(fixed * root[:, None])[0]
-    large = np.flatnonzero((np.abs(tests.beta) > _LARGE_EFFECT) & (tests.status > Status.OK))
-    for part in some_at_a_time("Estimating large effects", np.union1d(hits_of(tests), large), fixed):
+    for part in some_at_a_time("Estimating large effects", wanted, fixed):
         geno, table = scanned(cohort, snps[part], tests.counts.frequency[part])
         rows, start, room = np.arange(len(part)), np.zeros(fixed.shape[1]), 1 << (len(part) - 1).bit_length()
         x = fetch(decode_tile(geno.stream.on_device(room), pad_rows(table, room)))[rows, : len(train)][:, train].astype(

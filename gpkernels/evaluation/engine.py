@@ -36,11 +36,7 @@ def plan_splits(study: Study, plan: FoldPlan, grid: Grid) -> list[Split]:
 
 
 def collect_scores(
-    study: Study,
-    plan: FoldPlan,
-    splits: list[Split],
-    outcomes: Outcomes,
-    replication: ReplicationCohort | None = None,
+    study: Study, splits: list[Split], outcomes: Outcomes, replication: ReplicationCohort | None = None
 ) -> list[Scores]:
     """The one place where predictions meet held-out phenotypes."""
     ids = study.cohort.samples[["FID", "IID"]]
@@ -100,11 +96,11 @@ def _add_ceilings(
 
 
 def _add_covariate_baseline(
-    result: CrossValidation, study: Study, plan: FoldPlan, splits: list[Split], replication: ReplicationCohort | None
+    result: CrossValidation, study: Study, splits: list[Split], replication: ReplicationCohort | None
 ) -> None:
     binary = [split for split in splits if split.task.binary]
     outcomes = run_grid(study.cohort.with_pcs(0), Grid.build(CovariatesOnly(), None, None, 0), binary, replication)
-    for scores in collect_scores(study, plan, binary, outcomes, replication):
+    for scores in collect_scores(study, binary, outcomes, replication):
         by_cohort = result.traits[scores.trait].setdefault("covariates_only_auc", {})
         by_cohort[scores.cohort] = scores.interval("auc_full")._asdict()
 
@@ -161,7 +157,7 @@ def cross_validate(
     outcomes = run_grid(cohort, grid, splits, second, leaky, partial(rescaled, cohort, grid, inner))
     if nested:
         outcomes |= nested_outcomes(grid, inner, outcomes)
-    scores = collect_scores(study, plan, splits, outcomes, second)
+    scores = collect_scores(study, splits, outcomes, second)
     settings = {
         "samples": cohort.geno.n_samples,
         "snps": cohort.geno.n_snps,
@@ -183,5 +179,5 @@ def cross_validate(
     if given_b or ((grid.selectors or second) and not all(task.binary for task in study.tasks)):
         _add_ceilings(result, study, second, given_b)
     if len(cohort.covariates.columns) and any(task.binary for task in study.tasks):
-        _add_covariate_baseline(result, study, plan, splits, second)
+        _add_covariate_baseline(result, study, splits, second)
     return result
