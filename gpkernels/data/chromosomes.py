@@ -8,6 +8,7 @@ from ..errors import InputError
 
 PLINK_NUMBERS = {"X": "23", "Y": "24", "XY": "25", "MT": "26"}
 _LAST_HUMAN_AUTOSOME, _LAST_PLINK_NUMBER = 22, 26
+_LOW_NUMBERS_OF_X = (19, 20, 21)  # in pigs, mice and rats
 
 
 def chromosome_names(labels: Iterable[object]) -> pd.Series:
@@ -46,13 +47,15 @@ def own_label(wanted: str, sizes: pd.Series) -> str:
         return wanted
     if _uses_letters(present):
         return {number: letter for letter, number in PLINK_NUMBERS.items()}.get(wanted, wanted)
-    if wanted not in PLINK_NUMBERS or "X" in present or _highest_number(present) <= _LAST_HUMAN_AUTOSOME:
+    highest = _highest_number(present)
+    may_be_numbered = highest > _LAST_HUMAN_AUTOSOME or highest in _LOW_NUMBERS_OF_X
+    if wanted not in PLINK_NUMBERS or "X" in present or not may_be_numbered:
         return wanted
     # Y, XY and MT are never all as large as X, but a sheep's last autosomes are about equal.
     smallest = min(sizes.get(number, 0) for number in ("24", "25", "26"))
     if _may_use_plink_numbers(present) and 2 * smallest <= max(sizes.get("23", 0), 2):
         return PLINK_NUMBERS[wanted]
     raise InputError(
-        f"No SNP is on chromosome {wanted}, but the chromosomes are numbered up to {_highest_number(present)}, and "
+        f"No SNP is on chromosome {wanted}, but the chromosomes are numbered up to {highest}, and "
         f"one of them may be {wanted}. Give its number, such as 30 for X in cattle, or leave it out if there is none."
     )

@@ -57,9 +57,7 @@ def _on_chromosomes(geno: Genotypes, wanted: str | Iterable[object]) -> np.ndarr
             numbers = present | (set(PLINK_NUMBERS.values()) if span[2] in PLINK_NUMBERS.values() else set())
             labels |= {own_label(n, sizes) for n in numbers if n.isdecimal() and int(span[1]) <= int(n) <= int(span[2])}
     if absent := sorted(label for label in labels - present if not label.isdecimal()):
-        log.warning(
-            f"No SNP is on chromosome {some(absent)}. If it has a number here, as 20 for a mouse's X, give that."
-        )
+        log.warning(f"No SNP is on chromosome {some(absent)}. If it has a number here, give that.")
     return names.isin(labels).to_numpy()
 
 

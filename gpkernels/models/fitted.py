@@ -113,7 +113,6 @@ class FittedModel:
         result.tables["samples"] = study.sample_table()
         if isinstance(cohort.data, Genotypes):
             result.coding = cohort.data.coding
-        if trained:
             result._note_coverage(cohort.geno, study.tasks)
         for key in dict.fromkeys(key for fit in fits.values() for key in fit.tables):
             parts = {name: fit.tables[key] for name, fit in fits.items() if key in fit.tables}
@@ -175,12 +174,13 @@ class FittedModel:
 
     def _note_coverage(self, geno: Genotypes, tasks: list[Task]) -> None:
         """Record the training samples' coverage, and withhold the values of candidates that fall far short of it."""
-        shares = self._shares()
+        plain = variance_shares(geno.variances > 0)
+        shares = self._shares() if self.predictors else np.tile(plain, len(self.summary))
         own = (1 - geno.missing_rates) @ shares
         if geno.missing_rates.any() and has_sparse_samples(geno):
             train = {task.trait: task.train for task in tasks}
-            trained = np.column_stack([train[name] for name in self.predictors])
-            with_plain = np.column_stack([shares, variance_shares(geno.variances > 0)])
+            trained = np.column_stack([train[name] for name in self.summary])
+            with_plain = np.column_stack([shares, plain])
             coverage, call_rate = np.split(sample_coverage(geno, geno.sums[0], with_plain), [-1], axis=1)
             own = coverage.mean(axis=0, where=trained)
             few_calls = too_sparse(call_rate, MIN_OVERLAP * call_rate[trained.any(axis=1)].mean())

@@ -194,3 +194,8 @@ def test_negative_eigenvalues_are_measured_and_large_ones_stop(small, caplog):
     assert "eigenvalues down to -0.1," in caplog.text
     with pytest.raises(gpk.InputError, match="far from a covariance"):
         gpk.GBLUP().fit(gpk.Grm(2 - grm.matrix, grm.samples, 1), y)
+
+
+def test_a_mouse_s_x_numbered_20_is_not_silently_kept():
+    with pytest.raises(gpk.InputError, match="numbered up to 20"):
+        gpk.filter_genotypes(cohort(8, 20, CHROM=[str(k) for k in range(1, 21)]), not_chr="X")

@@ -327,3 +327,10 @@ def test_a_pgen_knows_ref_unless_it_came_from_a_bed_and_scores_as_plink_does(cli
     gpk.write_plink(geno, "b")
     plink2("--bfile b --make-pgen --out b")
     assert geno.n_snps == 2 and geno.coding.a2_is_ref and not gpk.read_pgen("b").coding.a2_is_ref
+
+
+def test_a_fit_without_snp_effects_also_withholds_sparse_candidates(small):
+    x, y = small.genotypes.to_numpy(), small.phenotypes["trait1"].to_numpy().copy()
+    x[:5, 100:], y[:10] = np.nan, np.nan
+    fitted = gpk.GBLUP(kind="ibs").fit(x, y).fitted
+    assert np.flatnonzero(fitted["genetic_value"].isna()).tolist() == [0, 1, 2, 3, 4]
